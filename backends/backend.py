@@ -1,0 +1,87 @@
+"""The interface that every engine is put behind."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from backends.errors import InvalidRequestError
+from backends.events import Event
+from backends.generation import Generation
+from backends.jsontext import Json
+
+RelayRoute = Literal["completions", "embeddings"]
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """What an engine can do with one model."""
+
+    # "lossy": it takes `tools`, but a prompt of ours serves the model better.
+    tools: Literal["none", "lossy", "full"] = "full"
+    tool_history: bool = True  # Past calls and their results reach the prompt.
+    # It hands the messages to the chat template as they are, and gives back the model's text as it is.
+    bare: bool = False
+    system_role: bool = True
+    vision: bool | None = None  # None: unknown.
+    context: int | None = None
+    formats: frozenset[str] = frozenset({"json_object", "json_schema"})  # The response formats that it decodes.
+    formats_beside_tools: bool = False
+    options: frozenset[str] | None = None  # The request fields that are safe to give it; None for all.
+    stops: tuple[str, ...] = ()  # The model's own stop strings, if the engine lets a client's replace them.
+    template: str | None = None  # Its Jinja chat template.
+    renders: bool = False  # It shows no such template, but `render` works.
+    template_tokens: dict[str, str] = field(default_factory=dict)  # bos_token, eos_token and the like.
+    response_template: Json | None = None  # The tokenizer's description of its output.
+
+
+class Backend(ABC):
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._described: dict[str, ModelInfo] = {}
+
+    async def describe(self, model: str) -> ModelInfo:
+        """Asks the engine on first use, and again after it has been unreachable."""
+        if model not in self._described:
+            info = await self._discover(model)
+            self._described.setdefault(model, info)
+        return self._described[model]
+
+    def correct(self, model: str, correction: Json) -> None:
+        """Records what a refusal has shown about a model."""
+        if model in self._described:
+            self._described[model] = replace(self._described[model], **correction)
+
+    @abstractmethod
+    async def _discover(self, model: str) -> ModelInfo: ...
+
+    @abstractmethod
+    async def models(self) -> list[str]: ...
+
+    async def serves(self, model: str) -> bool:
+        return model in await self.models()
+
+    @abstractmethod
+    async def check(self) -> None:
+        """Raises unless the engine can take a request now."""
+
+    @abstractmethod
+    def generate(self, generation: Generation) -> AsyncGenerator[list[Event]]:
+        """Yields batches of events. Closing the generator stops the engine."""
+
+    async def render(self, generation: Generation) -> str | None:
+        """The prompt that the engine would build, if it shows no template but will render one for us."""
+        return None
+
+    def relay(self, route: RelayRoute, body: Json) -> AsyncGenerator[list[Json]]:
+        """Yields batches of the engine's answer objects: one object, or a stream's chunks."""
+        raise self._no_route(route)
+
+    def _no_route(self, route: RelayRoute) -> InvalidRequestError:
+        return InvalidRequestError(f"Backend '{self.name}' has no /v1/{route}.", param="model")
+
+    def start(self, models: Iterable[str]) -> None:  # noqa: B027
+        """Begins whatever should be under way before the first request."""
+
+    @abstractmethod
+    async def close(self) -> None: ...

@@ -1,0 +1,96 @@
+"""Runs the bundled engine off the event loop, one step at a time, so that a request can be cancelled between steps."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import AsyncGenerator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from backends.backend import Backend, ModelInfo
+from backends.errors import BackendError, BackendUnavailableError, CallgateError
+from backends.events import Event
+from backends.generation import Generation
+
+if TYPE_CHECKING:
+    from backends.transformers.engine import Engine
+
+logger = logging.getLogger("callgate")
+
+_MAX_RUNNING = 4  # Each holds a cache of its own. Others wait.
+
+
+class TransformersBackend(Backend):
+    def __init__(self, name: str, folder: Path) -> None:
+        """`folder`: where a model's relative path starts."""
+        if not (find_spec("torch") and find_spec("transformers")):
+            raise BackendUnavailableError(
+                f"Backend '{name}' needs torch and transformers. In callgate's folder, run: pip install '.[transformers]'"
+            )
+        super().__init__(name)
+        self._folder = folder
+        self._engines: dict[str, Future[Engine]] = {}
+        self._loading = threading.Lock()  # Loading changes global state of torch.
+        self._worker = ThreadPoolExecutor(1, thread_name_prefix="engine")
+        self._places = asyncio.Semaphore(_MAX_RUNNING)
+
+    def start(self, models: Iterable[str]) -> None:
+        for model in models:
+            self._loaded(model)
+
+    async def models(self) -> list[str]:
+        return list(self._engines)
+
+    async def check(self) -> None:
+        for model, loaded in self._engines.items():
+            if not loaded.done():
+                raise BackendUnavailableError(f"Backend '{self.name}' is loading {model}.")
+            loaded.result()
+
+    async def _discover(self, model: str) -> ModelInfo:
+        return (await asyncio.wrap_future(self._loaded(model))).info
+
+    async def generate(self, generation: Generation) -> AsyncGenerator[list[Event]]:
+        steps = (await asyncio.wrap_future(self._loaded(generation.model))).generate(generation)
+        loop = asyncio.get_running_loop()
+        async with self._places:
+            try:
+                while (batch := await loop.run_in_executor(self._worker, next, steps, None)) is not None:
+                    if batch:
+                        yield batch
+            except RuntimeError as error:  # How torch reports that memory has run out.
+                logger.exception("The bundled engine failed.")
+                raise BackendError(f"Backend '{self.name}': {str(error).splitlines()[0]}") from None
+            finally:
+                self._worker.submit(steps.close)  # After the step that may still be running.
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._worker.shutdown)
+
+    def _loaded(self, model: str) -> "Future[Engine]":
+        """Starts the load, or starts it again if it has failed."""
+        loaded = self._engines.get(model)
+        if loaded is None or (loaded.done() and loaded.exception()):
+            self._engines[model] = loaded = Future()
+            loaded.set_running_or_notify_cancel()  # A client that leaves must not cancel it for the others.
+            # A daemon, so that a download does not hold up the exit.
+            threading.Thread(target=self._load, args=(model, loaded), daemon=True).start()
+        return loaded
+
+    def _load(self, model: str, loaded: "Future[Engine]") -> None:
+        local = self._folder / Path(model).expanduser()
+        try:
+            with self._loading:
+                logger.info("Loading %s. The first start downloads it.", model)
+                from backends.transformers.engine import Engine
+
+                engine = Engine(str(local) if local.is_dir() else model)
+        except Exception as error:  # The Hub, the files and torch each have errors of their own.
+            failure: CallgateError = BackendUnavailableError(f"Backend '{self.name}' cannot load {model}: {error}")
+            logger.error("%s", failure.message)
+            loaded.set_exception(failure)
+        else:
+            logger.info("%s is ready on %s.", model, engine.device)
+            loaded.set_result(engine)

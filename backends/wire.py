@@ -1,0 +1,198 @@
+"""HTTP to one engine: requests, timeouts, and what a broken exchange means."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Generic, TypeVar, cast
+
+import aiohttp
+import httpx
+from httpx_aiohttp import AiohttpTransport
+
+from backends.deadline import Deadline
+from backends.errors import BackendError, BackendTimeoutError, BackendUnavailableError, CallgateError, engine_error
+from backends.framing import DONE, EventFramer, Framer
+from backends.jsontext import Json, dumps, loads
+
+Item = TypeVar("Item")
+
+_USAGE_WAIT = 2.0  # Usage follows the finish reason at once or not at all.
+_CLOSE_WAIT = 0.05  # Reading on to the end of the body keeps the connection reusable.
+_DISCOVERY_WAIT = 30.0
+_MAX_ERROR_BYTES = 1 << 20
+_BROKEN = (httpx.TransportError, aiohttp.ClientError, aiohttp.http.HttpProcessingError)
+
+
+@dataclass(frozen=True)
+class Address:
+    url: str
+    api_key: str | None = None
+    connect_timeout: float = 10
+    first_token_timeout: float = 600
+    silence_timeout: float = 300
+
+
+class Reader(ABC, Generic[Item]):
+    """Turns the records of one answer into items. It does no I/O."""
+
+    framer: type[Framer] = EventFramer
+
+    def __init__(self) -> None:
+        self.batch: list[Item] = []
+        self.finished = False  # The engine has said why it stopped.
+        self.done = False  # The engine has said that nothing follows.
+
+    @abstractmethod
+    def read(self, record: Json) -> None: ...
+
+    def refuse(self, payload: Any, status: int | None = None) -> None:
+        """Handles an error, whether a status or a record."""
+        raise engine_error(payload, status)
+
+    def close(self) -> None:
+        if not (self.finished or self.done):
+            raise BackendError("its answer ended without a finish reason")
+
+    def take(self) -> list[Item]:
+        batch, self.batch = self.batch, []
+        return batch
+
+
+def open_transport() -> httpx.AsyncBaseTransport:
+    """The connection pool of all engines. It is used without httpx's client, so no cookie or redirect is followed."""
+    # httpcore's own pool is quadratic in its connections. Idle ones go before the 5 s after which engines close them.
+    return AiohttpTransport(limits=httpx.Limits(max_connections=None, keepalive_expiry=3))
+
+
+class Wire:
+    def __init__(self, name: str, address: Address, transport: httpx.AsyncBaseTransport) -> None:
+        self._name, self._address, self._transport = name, address, transport
+        self._urls: dict[str, httpx.URL] = {}
+        self.on_unreachable: Callable[[], None] = lambda: None
+
+    @cached_property
+    def _headers(self) -> dict[str, str]:
+        headers = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "callgate"}
+        return headers | ({"authorization": f"Bearer {self._address.api_key}"} if self._address.api_key else {})
+
+    async def fetch(self, path: str, body: Json | None = None, *, patient: bool = False) -> Json:
+        """One small answer. It is empty if the engine has no such route."""
+        seconds = self._address.first_token_timeout if patient else _DISCOVERY_WAIT
+        try:
+            async with asyncio.timeout(min(seconds, self._address.first_token_timeout)):
+                response = await self._send(path, body)
+                payload = await _payload(response, limit=None)
+        except (*_BROKEN, TimeoutError) as error:
+            raise self._named(self._unreachable(error)) from None
+        if response.status_code not in (200, 404, 405, 501):
+            raise self._named(engine_error(payload, response.status_code))
+        return payload if response.status_code == 200 and isinstance(payload, dict) else {}
+
+    async def exchange(
+        self, path: str, body: Json, reader: Reader[Item], *, reuse: bool = True
+    ) -> AsyncGenerator[list[Item]]:
+        """Yields what the reader makes of each read. Closing the generator hangs up."""
+        deadline = Deadline(self._address.first_token_timeout)
+        response = chunks = failure = None
+        try:
+            with deadline:
+                response = await self._send(path, body, reuse=reuse)
+                if response.status_code != 200:
+                    reader.refuse(await _payload(response, _MAX_ERROR_BYTES), response.status_code)
+            framer, patience = reader.framer(), self._address.first_token_timeout
+            if not response.is_closed:
+                chunks = cast(AsyncGenerator[bytes], aiter(cast(httpx.AsyncByteStream, response.stream)))
+            while chunks:
+                with deadline:
+                    chunk = await anext(chunks, None)
+                progressed = _advance(framer, chunk, reader)
+                if chunk is None:
+                    break
+                if reader.batch and not reader.done:
+                    patience = self._address.silence_timeout
+                    yield reader.take()
+                if progressed:  # Comments do not count: a stalled engine may well go on sending them.
+                    deadline.reset(_CLOSE_WAIT if reader.done else _USAGE_WAIT if reader.finished else patience)
+        except TimeoutError:
+            failure = BackendTimeoutError(f"it sent nothing for {deadline.seconds:g} s")
+        except _BROKEN as error:
+            self.on_unreachable()
+            failure = BackendError("its connection broke mid-answer") if response else self._unreachable(error)
+        except CallgateError as error:
+            reader.finished = reader.done = False
+            error.retry_after = response.headers.get("retry-after") if response else None
+            failure = cast(BackendError, error)
+        finally:
+            deadline.close()
+            if chunks:
+                await chunks.aclose()
+            if response:
+                await response.aclose()
+        try:
+            if failure and not (reader.finished or reader.done):
+                raise failure
+            reader.close()
+        except CallgateError as error:
+            if reader.batch:
+                yield reader.take()
+            raise self._named(error) from None
+        yield reader.take()
+
+    async def _send(self, path: str, body: Json | None, *, reuse: bool = True) -> httpx.Response:
+        if path not in self._urls:
+            self._urls[path] = httpx.URL(self._address.url + path)
+        request = httpx.Request(
+            "GET" if body is None else "POST",
+            self._urls[path],
+            headers=self._headers if reuse else self._headers | {"connection": "close"},
+            content=None if body is None else dumps(body),
+            extensions={"timeout": {"connect": self._address.connect_timeout}},
+        )
+        return await self._transport.handle_async_request(request)
+
+    def _unreachable(self, error: Exception) -> BackendUnavailableError:
+        self.on_unreachable()
+        return BackendUnavailableError(f"it cannot be reached at {self._address.url} ({str(error) or 'no answer'})")
+
+    def _named(self, error: CallgateError) -> CallgateError:
+        error.message = f"Backend '{self._name}': {error.message}"
+        return error
+
+
+def _advance(framer: Framer, chunk: bytes | None, reader: Reader[Item]) -> bool:
+    """Gives the reader the records that a chunk, or the end of the body, completes."""
+    records: list[Any] = []
+    try:
+        framer.close(records) if chunk is None else framer.feed(chunk, records)
+    finally:  # What came before a broken record counts, however the bytes were split.
+        for record in records:
+            if reader.done:
+                break
+            if record is DONE:
+                reader.done = True
+                continue
+            try:
+                if record.get("error") or record.get("object") == "error":
+                    reader.refuse(record)
+                else:
+                    reader.read(record)
+            except (AttributeError, KeyError, TypeError, ValueError):
+                raise BackendError(f"its answer has an unknown shape: {dumps(record)[:200]!r}") from None
+    return bool(records)
+
+
+async def _payload(response: httpx.Response, limit: int | None) -> Any:
+    body = bytearray()
+    try:
+        async for chunk in cast(httpx.AsyncByteStream, response.stream):
+            body += chunk
+            if limit and len(body) > limit:
+                break
+    finally:
+        await response.aclose()
+    try:
+        return loads(bytes(body))
+    except ValueError:
+        return body.decode(errors="replace")
