@@ -1,0 +1,1 @@
+"""What a model is shown: chat templates, and the prompt of the managed route."""
