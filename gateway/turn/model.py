@@ -1,0 +1,31 @@
+"""A model as clients see it: an engine's model, and how the gateway treats it."""
+
+from dataclasses import dataclass, field
+from typing import Final, Literal
+
+from backends.backend import Backend, ModelInfo
+from backends.jsontext import Json
+from gateway.turn.detection import Detector
+
+ToolMode = Literal["auto", "native", "managed"]
+
+DEFAULT_HOLD: Final = 256
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    backend: Backend
+    engine_name: str
+    detector: Detector
+    tool_mode: ToolMode = "auto"
+    hold: int = DEFAULT_HOLD
+    defaults: Json = field(default_factory=dict)  # Request fields that apply unless the client sends its own.
+    extra_fields: frozenset[str] = frozenset()  # Passed on although the backend does not list them as harmless.
+    allows_image_urls: bool = False
+
+    def passed_on(self, fields: Json, info: ModelInfo) -> Json:
+        """Those of a client's fields that are safe to give to the engine."""
+        if info.options is None:
+            return fields
+        return {key: value for key, value in fields.items() if key in info.options or key in self.extra_fields}
