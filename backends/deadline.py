@@ -5,7 +5,7 @@ from types import TracebackType
 
 
 class Deadline:
-    """Like `asyncio.timeout`, but entered many times and moved without a new timer, which would cost a tenth of a chunk.
+    """Like `asyncio.timeout`, but entered many times and moved without a new timer, which costs a tenth of a chunk.
 
     It expires only inside a `with` block, so time spent waiting for a slow client never counts against the engine.
     """

@@ -69,7 +69,7 @@ def append_text(batch: list[Event], kind: type[Text | Reasoning | Arguments], te
     if not text:
         return
     if batch and type(last := batch[-1]) is kind:
-        last.text += text  # type: ignore[union-attr]
+        last.text += text
     else:
         batch.append(kind(text))
 

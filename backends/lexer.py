@@ -47,6 +47,7 @@ class Lexer:
         "_escaped",
         "_expect",
         "_parts",
+        "_python",
         "_quote",
         "_stray",
         "done",
@@ -64,6 +65,7 @@ class Lexer:
         self._quote = ""
         self._parts: list[str] = []
         self._escaped = self._stray = False
+        self._python = False  # A single quote has shown that this is Python, which has more escapes.
 
     @property
     def depth(self) -> int:
@@ -119,6 +121,7 @@ class Lexer:
             if takes_value:
                 self._pass_comma(tokens)
             self._quote, self._escaped, self._stray = sign, False, False
+            self._python |= sign == "'"
             self._parts.append('"')
         elif word and takes_value and len(word) <= _MAX_WORD:
             if match.end() == len(text):
@@ -163,7 +166,7 @@ class Lexer:
         if match := _LONE_SURROGATE.match(text, at):
             self._parts.append(match[0])
             return match.end()
-        if self._quote == "'" and (match := _PYTHON_ESCAPE.match(text, at)):
+        if self._python and (match := _PYTHON_ESCAPE.match(text, at)):
             self._parts.append(escape(chr(int(match[0][2:], 16))))
             return match.end()
         # A stray backslash stands for itself, as in "\d+". Beside real escapes it shows that the writer did not mean

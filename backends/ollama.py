@@ -76,7 +76,7 @@ class OllamaBackend(RemoteBackend):
                 yield batch
 
     async def render(self, generation: Generation) -> str | None:
-        body = _chat_body(generation, thinks=True) | {"stream": False, "_debug_render_only": True}
+        body: Json = _chat_body(generation, thinks=True) | {"stream": False, "_debug_render_only": True}
         body["options"]["num_predict"] = 1  # A version that does not know the flag generates instead.
         answer = await self._wire.fetch("/api/chat", body, patient=True)  # This loads the model.
         prompt = (answer.get("_debug_info") or {}).get("rendered_template")

@@ -95,7 +95,8 @@ class Wire:
     ) -> AsyncGenerator[list[Item]]:
         """Yields what the reader makes of each read. Closing the generator hangs up."""
         deadline = Deadline(self._address.first_token_timeout)
-        response = chunks = failure = None
+        response = chunks = None
+        failure: CallgateError | None = None
         try:
             with deadline:
                 response = await self._send(path, body, reuse=reuse)
@@ -123,7 +124,7 @@ class Wire:
         except CallgateError as error:
             reader.finished = reader.done = False
             error.retry_after = response.headers.get("retry-after") if response else None
-            failure = cast(BackendError, error)
+            failure = error
         finally:
             deadline.close()
             if chunks:

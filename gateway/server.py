@@ -84,7 +84,7 @@ async def _error(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         hint = "" if request.url.path.startswith("/v1/") else " The base URL ends in /v1."
         message = f"There is no route {request.method} {request.url.path}.{hint}"
-        error, headers = CallgateError(message, status=error.status_code), error.headers
+        headers, error = error.headers, CallgateError(message, status=error.status_code)
     assert isinstance(error, CallgateError)
     return Response(error_body(error), error.status, headers, media_type="application/json")
 

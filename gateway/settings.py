@@ -56,7 +56,7 @@ class ServerSettings(_Section):
 class BackendSettings(_Section):
     type: Literal["tgi", "ollama", "llamacpp", "openai", "transformers"] | None = None  # None: recognise it.
     url: str | None = None
-    api_key: Annotated[str, Field(pattern=r"^[ -~]*$", repr=False)] | None = None
+    api_key: Annotated[str, Field(pattern=r"^[ -~]*$")] | None = None
     connect_timeout: Seconds = Address.connect_timeout
     first_token_timeout: Seconds = Address.first_token_timeout
     silence_timeout: Seconds = Address.silence_timeout

@@ -77,5 +77,5 @@ def _tools(generation: Generation, server: Server) -> Json:
     if name:
         choice = name if server.version == (2, 4, 0) else {"type": "function", "function": {"name": name}}
     # A `$ref` would resolve against TGI's wrapper.
-    functions = [tool.as_function() | {"parameters": {"properties": {}} | inline(tool.parameters)} for tool in tools]
+    functions = [tool.as_function() | {"parameters": {"properties": {}, **inline(tool.parameters)}} for tool in tools]
     return {"tools": [{"type": "function", "function": function} for function in functions], "tool_choice": choice}

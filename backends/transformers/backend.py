@@ -27,7 +27,8 @@ class TransformersBackend(Backend):
         """`folder`: where a model's relative path starts."""
         if not (find_spec("torch") and find_spec("transformers")):
             raise BackendUnavailableError(
-                f"Backend '{name}' needs torch and transformers. In callgate's folder, run: pip install '.[transformers]'"
+                f"Backend '{name}' needs torch and transformers. "
+                "In callgate's folder, run: pip install '.[transformers]'"
             )
         super().__init__(name)
         self._folder = folder

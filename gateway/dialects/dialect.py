@@ -56,6 +56,7 @@ class Form(_Row):
     value_close: Searched = ()
     padding: tuple[str, str] = ("", "")  # Removed once before and once after a value.
     verbatim: tuple[str, str] | None = None  # Around a string that is taken as it stands.
+    encoded: bool = False  # Values are JSON, so that strings have quotes and escapes.
     item: str | None = None  # Values nest, and this is the key of a list's items.
     # braces
     quote: str | None = None  # A token around strings, which then have no escapes.

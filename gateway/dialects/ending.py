@@ -10,7 +10,8 @@ class EndingFilter:
         self._undecided = ""
 
     def feed(self, text: str, *, final: bool = False) -> str:
-        text, at, passed = self._undecided + text, 0, []
+        text, at = self._undecided + text, 0
+        passed: list[str] = []
         while True:
             index, hit = self._tokens.find(text, at, final=final)
             between = text[at:index]

@@ -69,7 +69,7 @@ def _read_value(
 
 
 class _Envelope:
-    """Sorts the members of `{"name": ..., "arguments": ...}`. Any other member makes it no call, as it would be lost."""
+    """Sorts the members of `{"name": ..., "arguments": ...}`. Any other would be lost, so it makes this no call."""
 
     def __init__(self, form: Form, draft: Draft) -> None:
         self._form, self._draft = form, draft

@@ -3,7 +3,7 @@
 from functools import cache
 
 from backends.jsontext import dumps_text
-from backends.lexer import MAX_DEPTH
+from backends.lexer import MAX_DEPTH, Lexer
 from gateway.dialects.codecs.draft import Draft, End
 from gateway.dialects.codecs.raw_value import RawValue, types_for
 from gateway.dialects.cursor import Cursor, Steps
@@ -47,7 +47,7 @@ class _Pairs:
         is_list = False
         while True:
             following = yield from cursor.skip()
-            if parent is None and (not following or (yield from cursor.peek(syntax.pairs_end))):
+            if parent is None and (not following or (yield from self._pairs_end())):
                 self._out.append("}" if keys else "{}")
                 return End.CLOSED if following else End.OPEN
             cursor.starved = False
@@ -69,12 +69,35 @@ class _Pairs:
             keys.append(key)
             seen.add(key)
             self._unseen.discard(key)
-            if self._form.item and depth < MAX_DEPTH - 1 and (yield from self._nests(child)):
+            if self._form.encoded:
+                end = yield from self._json_value()
+            elif self._form.item and depth < MAX_DEPTH - 1 and (yield from self._nests(child)):
                 end = yield from self._container(child, key, depth + 1)
             else:
                 end = yield from self._value(key, types_for(child, hit.holes.get("type")), may_be_last=parent is None)
             if end is not End.CLOSED:
                 return end
+
+    def _pairs_end(self) -> Steps[bool]:
+        """Whether a closer or the next call follows. Where calls and keys are both bare tags, the names decide."""
+        hit = yield from self._cursor.peek(self._syntax.pairs_end)
+        if hit and "name" in hit.holes and (yield from self._cursor.peek(self._syntax.key)):
+            return hit.holes["name"] in self._draft.tools and hit.holes["name"] not in self._unseen
+        return hit is not None
+
+    def _json_value(self) -> Steps[End]:
+        cursor, lexer = self._cursor, Lexer()
+        while True:
+            self._out += [token[1] for token in lexer.feed(cursor.text, cursor.at)]
+            cursor.at = lexer.position
+            if lexer.done or lexer.failed or cursor.ended:
+                break
+            yield
+        if not lexer.done:
+            return End.BROKEN if lexer.failed else End.TORN
+        yield from cursor.skip()
+        yield from cursor.take(self._syntax.value_close)
+        return End.CLOSED
 
     def _nests(self, shape: Shape) -> Steps[bool]:
         if shape.types and shape.types.isdisjoint(("object", "array")):

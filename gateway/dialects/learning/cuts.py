@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from os.path import commonprefix
 
 MARKER = r"<[^<>\n]{1,80}>|\[/?[A-Za-z_][^\[\]\s{}(),]{0,60}\]"
 ELEMENT = rf"(?:{MARKER})(\w+)(?:{MARKER})"  # A word between two tokens, which some families use as one tag.
@@ -14,22 +13,27 @@ def boundaries(text: str) -> list[int]:
     return [0, *(unit.end() for unit in _UNIT.finditer(text))]
 
 
+def _same_characters(text: str, other: str) -> int:
+    differences = (at for at, (ours, theirs) in enumerate(zip(text, other, strict=False)) if ours != theirs)
+    return next(differences, min(len(text), len(other)))
+
+
 def shared_start(text: str, other: str) -> int:
     """The length of what both texts start with."""
-    size = len(commonprefix([text, other]))
+    size = _same_characters(text, other)
     return size if size == len(other) else max(at for at in boundaries(text) if at <= size)
 
 
 def shared_end(text: str, other: str) -> int:
     """Where in `text` the part begins that both texts end with."""
-    start = len(text) - len(commonprefix([text[::-1], other[::-1]]))
+    start = len(text) - _same_characters(text[::-1], other[::-1])
     return start if len(text) - start == len(other) else min(at for at in boundaries(text) if at >= start)
 
 
 def split_joint(before: str, joint: str, after: str) -> tuple[str, str, str]:
     """Divides the text between two items into a closer, a separator and an opener.
 
-    `before` precedes the first item, so it ends with the opener. `after` follows the last, so it starts with the closer.
+    `before` precedes the first item and ends with the opener. `after` follows the last and starts with the closer.
     """
     opener_start, closer_end = shared_end(joint, before), shared_start(joint, after)
     if closer_end <= opener_start:

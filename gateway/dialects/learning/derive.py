@@ -12,8 +12,8 @@ from backends.jsontext import Json, loads
 from backends.lexer import Lexer
 from gateway.dialects.calls import MAX_OPENERS
 from gateway.dialects.dialect import Form
-from gateway.dialects.learning.cuts import markers_in, spaced, split_joint
-from gateway.dialects.learning.specimens import AWKWARD, COUNTS, IDS, KEYS, NUMBERS, VALUES, WORDS
+from gateway.dialects.learning.cuts import TAG, markers_in, spaced, split_joint
+from gateway.dialects.learning.specimens import AWKWARD, COUNTS, IDS, KEYS, NOTHING, NUMBERS, VALUES, WORDS
 
 _ARGUMENTS = dict(zip(KEYS, VALUES, strict=True))
 _NAME = WORDS.name
@@ -39,7 +39,7 @@ def derive_forms(texts: Texts) -> Iterator[tuple[Form, ...]]:
     plain_ids = {kind: _ID.sub("{id}", text) for kind, text in texts.items()}
     counted = {kind: _COUNTER.sub(_counter, text) for kind, text in plain_ids.items()}
     for variant in (plain_ids, counted) if counted != plain_ids else (plain_ids,):
-        for locate in (_envelope, _json_arguments, _python, _braces, _tagged):
+        for locate in (_envelope, _json_arguments, _python, _braces, _tagged, _tagged_json):
             with suppress(ValueError, ValidationError):  # A value is missing from the text, or the row makes no sense.
                 yield _forms(locate, variant)
 
@@ -63,6 +63,8 @@ def _forms(locate: Callable[[str, Texts], _Body], texts: Texts) -> tuple[Form, .
     if takes_lists and (group + opener).strip() != before.strip():
         after = after.lstrip().removeprefix("]")
     closers = [*_markers(closer), *_markers(after[len(closer) :])]
+    if several and not several.rstrip().endswith(after.strip()):  # A group may be closed only if it has several calls.
+        closers += [tag[0] for tag in TAG.finditer(several.rpartition(NOTHING.name)[2]) if tag[0] not in plain]
     fields = body.fields | {"close": [*closers, *_markers(separator)]}
     if body.after_name is None:
         return (Form.model_validate(fields | {"open": _openers(group, opener)}),)
@@ -170,6 +172,16 @@ def _tagged(text: str, texts: Texts) -> _Body:
     fields |= _nesting(texts, opener, to_value) | _verbatim(texts, to_value, closer)
     end = last_value_end + len(closer.rstrip().replace("{key}", KEYS[1]))
     return _Body(name, end, fields, to_key[: len(to_key) - len(opener)])
+
+
+def _tagged_json(text: str, texts: Texts) -> _Body:
+    def unquoted(quoted: str) -> str:
+        return re.sub(f'"({"|".join(VALUES)})"', r"\1", quoted)
+
+    if unquoted(text) == text:
+        raise ValueError("the strings have no quotes")
+    body = _tagged(unquoted(text), {kind: unquoted(texts[kind]) for kind in ("plain", "typed") if kind in texts})
+    return _Body(body.start, body.end + 2 * len(VALUES), body.fields | {"encoded": True}, body.after_name)
 
 
 def _with_type_holes(texts: Texts) -> str:

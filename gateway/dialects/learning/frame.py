@@ -28,9 +28,11 @@ class Frame:
             text = f"{opener} {THOUGHT} {closer} {ANSWER}"
             self.specimens.append(Specimen(text, content=ANSWER, reasoning=THOUGHT))
 
-    def add_preamble(self, marker: str) -> None:
-        # Plain words, such as "Assistant:", could also be the start of an answer.
-        if marker and len(marker) <= _LONGEST and not re.fullmatch(r"[\w\s:.]+", marker):
+    def add_preamble(self, text: str) -> None:
+        marker = spaced(text)
+        if re.fullmatch(r"\w+", marker):  # Alone, a plain word could also be the start of an answer.
+            marker = text.lstrip() if text.endswith("\n") else ""
+        if marker and len(marker) <= _LONGEST:
             self.preamble.append(marker)
 
     def stripped(self, text: str) -> str:
@@ -54,7 +56,7 @@ def learn_frame(specimens: Specimens, hint: Json) -> Frame:
         _learn_from_prompts(frame, specimens)
     head, prompt = specimens.around_answer[0], specimens.prompt.rstrip()
     if head.startswith(prompt) and not prompt.endswith(("<think>", *frame.reasoning_open)):
-        frame.add_preamble(spaced(frame.stripped(head[len(prompt) :])))
+        frame.add_preamble(frame.stripped(head[len(prompt) :]))
         frame.specimens.append(Specimen(head[len(prompt) :] + ANSWER, content=ANSWER))
     frame.ending = _ending(specimens)
     return frame
@@ -104,7 +106,7 @@ def _learn_from_history(frame: Frame, specimens: Specimens) -> None:
         # The answer may be a message of its own, and then its own opener is one that an answer always has.
         own = shared_end(after, specimens.around_answer[0][len(specimens.prompt.rstrip()) :])
         for marker in (after[:own], after[own:]):
-            frame.add_preamble(spaced(marker))
+            frame.add_preamble(marker)
         frame.specimens.append(Specimen(after + ANSWER, content=ANSWER))
 
 

@@ -23,7 +23,11 @@ def _tool(name: str, *schemas: Json) -> Tool:
 
 
 _STRING, _INTEGER = {"type": "string"}, {"type": "integer"}
-_FLAG = {"type": "object", "properties": {"gammakey": {"type": "boolean", "description": "A value."}}}
+_FLAG = {
+    "type": "object",
+    "properties": {"gammakey": {"type": "boolean", "description": "A value."}},
+    "additionalProperties": {"type": "boolean"},  # Command R's template fails on an object without it.
+}
 WORDS: Final = _tool("probe_words", _STRING, _STRING)
 COUNTS: Final = _tool("probe_counts", _INTEGER, _INTEGER)
 MIXES: Final = _tool("probe_mixes", _STRING, _INTEGER)

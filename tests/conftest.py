@@ -1,0 +1,63 @@
+import random
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from tests.support.gateway import running_gateway
+from tests.support.scripted import ScriptedEngine
+
+collect_ignore = [] if (Path(__file__).parents[2] / "shared/conformance").is_dir() else ["test_conformance.py"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="run the long form of the seeded tests")
+    parser.addoption("--no-skips", action="store_true", help="fail a test that lacks a server or a package")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"It would have been skipped. {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture
+def seeds(request):
+    """`seeds(n)` gives n random generators, the same on every run, or 25 times as many under --full."""
+    scale = 25 if request.config.getoption("--full") else 1
+    return lambda count: (random.Random(f"{request.node.name}/{seed}") for seed in range(count * scale))
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def serve(stack, tmp_path):
+    """Starts a gateway with a configuration."""
+    return lambda config: stack.enter_context(running_gateway(config, tmp_path))
+
+
+@pytest.fixture
+def scripted(stack):
+    return lambda *arguments, **options: stack.enter_context(ScriptedEngine(*arguments, **options))
+
+
+@pytest.fixture
+def pair(serve, scripted):
+    """Starts a scripted engine, and a gateway that serves it as the model "m"."""
+
+    def start(kind="openai", *, version=None, model=None, backend=None, server=None, **sections):
+        engine = scripted(kind, version)
+        config = {
+            "backends": {"lab": {"type": kind, "url": engine.url, **(backend or {})}},
+            "models": {"m": {"backend": "lab", "model": "real", **(model or {})}},
+            "server": server or {},
+        }
+        return engine, serve(config | sections)
+
+    return start

@@ -1,0 +1,52 @@
+import pytest
+
+from tests.support.scripted import free_port, says
+
+
+def test_the_model_switches_the_backend_and_one_that_is_down_stops_no_other(serve, scripted):
+    first, second = scripted("openai"), scripted("llamacpp")
+    second.script = says("Second.")
+    urls = {"a": first.url, "b": second.url, "c": f"127.0.0.1:{free_port()}"}
+    models = {f"team/{name}": {"backend": name, "model": "real"} for name in urls}
+    client = serve({"backends": {name: {"url": url} for name, url in urls.items()}, "models": models})
+    assert [client.chat(model=name).content for name in models] == ["Hi.", "Second.", ""]
+    assert [(model.id, model.owned_by) for model in client.sdk.models.list()] == [(f"team/{n}", n) for n in urls]
+    assert client.sdk.models.retrieve("team/b").id == "team/b"
+    ready = client.http.get("/readyz")
+    assert (ready.status_code, [state == "ready" for state in ready.json()["backends"].values()]) == (
+        200,
+        [True, True, False],
+    )
+
+
+@pytest.mark.parametrize("kind", ["openai", "tgi", "llamacpp", "ollama"])
+def test_without_models_an_engine_is_recognised_and_its_own_are_served(serve, scripted, caplog, kind):
+    caplog.set_level("INFO", "callgate")
+    client = serve({"backends": {"upstream": {"url": scripted(kind).url}}})
+    assert [model.id.partition(":")[0] for model in client.sdk.models.list()] == ["real"]
+    assert f"of the type {kind}." in caplog.text
+    assert (client.sdk.models.retrieve("real").id, client.chat(model="other").status) == ("real", 404)
+
+
+def test_metrics_count_requests_calls_and_tokens_under_our_own_labels(pair):
+    engine, client = pair()
+    engine.script = says('<tool_call>{"name": "get_time"}</tool_call><tool_call>{"name": "get_time", "arguments": 1}')
+    client.both()
+    client.chat(model="chosen by the client")
+    lines = client.http.get("/metrics").text.splitlines()
+    for line in (
+        'callgate_requests_total{model="m",route="/v1/chat/completions",status="200"} 2.0',
+        'callgate_requests_total{model="",route="/v1/chat/completions",status="404"} 1.0',
+        'callgate_tool_calls_total{model="m",outcome="delivered"} 2.0',
+        'callgate_tool_calls_total{model="m",outcome="text"} 2.0',
+        'callgate_tokens_total{kind="completion",model="m"} 14.0',
+        "callgate_requests_in_flight 0.0",
+    ):
+        assert line in lines
+
+
+def test_a_wrong_route_gets_an_error_in_openais_shape(pair):
+    _, client = pair()
+    response = client.http.post("/chat/completions", json={})
+    assert (response.status_code, "ends in /v1" in response.json()["error"]["message"]) == (404, True)
+    assert client.http.get("/v1/chat/completions").status_code == 405

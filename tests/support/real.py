@@ -1,0 +1,67 @@
+"""Starts real engines on loopback, with the small model that `make engines` builds."""
+
+import os
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+import pytest
+
+from tests.support.scripted import free_port
+
+TESTS = Path(__file__).parents[1]
+TEMPLATES = TESTS / "engines"
+ENGINES = Path(os.environ.get("CALLGATE_ENGINES") or TESTS.parent / ".engines")
+WEIGHTS = ENGINES / "model.gguf"
+HUB_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def _installed(program):
+    if not ((ENGINES / program).exists() and WEIGHTS.exists()):
+        pytest.skip(f"{Path(program).name} is not installed. Run: make engines")
+    return ENGINES / program
+
+
+def wait_for(url, process, log, seconds=120):
+    deadline = time.monotonic() + seconds
+    while process.poll() is None and time.monotonic() < deadline:
+        with suppress(httpx.TransportError):
+            if httpx.get(url, trust_env=False).status_code == 200:
+                return
+        time.sleep(0.1)
+    pytest.fail(f"{url} did not come up:\n{log.read_text(errors='replace')[-3000:]}")
+
+
+@contextmanager
+def running(command, ready_url, log, **options):
+    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output, **options) as process:
+        try:
+            wait_for(ready_url, process, log)
+            yield process
+        finally:
+            process.terminate()
+
+
+@contextmanager
+def llama_server(folder, *flags):
+    port = free_port()
+    command = [_installed("llama/bin/llama-server"), "--offline", "--no-ui", "--host", "127.0.0.1", "--port", str(port)]
+    command += ["-m", WEIGHTS, "-a", "small", "-c", "2048", "-t", "1", "-np", "1", "--cache-ram", "512", *flags]
+    with running(command, f"http://127.0.0.1:{port}/health", folder / f"llama-{port}.log"):
+        yield f"http://127.0.0.1:{port}"
+
+
+@contextmanager
+def ollama(folder, templates):
+    """`templates`: for each model to create, its Go template, or None for the one that Ollama chooses."""
+    program, host = _installed("ollama/bin/ollama"), f"127.0.0.1:{free_port()}"
+    environment = {"PATH": os.environ["PATH"], "HOME": folder, "OLLAMA_HOST": host, "OLLAMA_NO_CLOUD": "1"}
+    with running([program, "serve"], f"http://{host}/api/version", folder / "ollama.log", env=environment):
+        for name, template in templates.items():
+            lines = [f"FROM {WEIGHTS}", "PARAMETER num_thread 1", "PARAMETER num_ctx 2048"]
+            lines += [f'TEMPLATE """{(TEMPLATES / template).read_text()}"""'] if template else []
+            (file := folder / f"{name}.modelfile").write_text("\n".join(lines))
+            subprocess.run([program, "create", name, "-f", file], env=environment, check=True, capture_output=True)
+        yield f"http://{host}"

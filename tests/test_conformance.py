@@ -1,0 +1,44 @@
+"""The black-box cases and the real clients' requests in ../shared. Without that folder, this file is not collected."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+SHARED = Path(__file__).parents[2] / "shared"
+# They expect a 422 for a broken `strict` schema or an unmet `tool_choice`, which the gateway does not enforce.
+UNENFORCED = {
+    "gate/strict-breaks-schema",
+    "gate/strict-long-breaks-schema",
+    "gate/required-unmet",
+    "gate/other-than-named",
+}
+
+
+@pytest.mark.parametrize("cases", sorted(SHARED.glob("conformance/cases/*.jsonl")), ids=lambda file: file.stem)
+def test_conformance(cases):
+    command = [
+        sys.executable,
+        "-B",
+        SHARED / "conformance/run.py",
+        cases,
+        "--command",
+        Path(sys.executable).with_name("callgate"),
+    ]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    failed = {line.split()[1] for line in result.stdout.splitlines() if line.startswith("FAIL ")}
+    assert failed == (UNENFORCED if cases.stem == "gate" else set()), result.stdout
+    assert "conformance: " in result.stdout
+    assert "Traceback" not in result.stderr
+
+
+def test_the_chat_requests_of_real_clients_are_served(pair):
+    _, client = pair()
+    records = map(json.loads, (SHARED / "reference/client-requests.jsonl").read_text().splitlines())
+    requests = [record for record in records if record["route"].endswith("/chat/completions")]
+    assert requests
+    for record in requests:
+        response = client.http.post("/v1/chat/completions", json=record["request"] | {"model": "m"})
+        assert response.status_code == 200, (record["client"], response.text)
