@@ -1,5 +1,6 @@
 """The command `callgate`. Its imports are late, so that --help answers at once."""
 
+import gc
 import logging
 from contextlib import suppress
 from pathlib import Path
@@ -45,5 +46,7 @@ def serve(config: Path | None, upstream: str | None, host: str | None, port: int
     models = ", ".join(settings.models) or "those that the engines list"
     address = f"[{host}]" if ":" in host else host
     click.echo(f"Models: {models}\nexport OPENAI_BASE_URL=http://{address}:{listener.getsockname()[1]}/v1", err=True)
+    server = create_server(create_app(catalog, settings.server))
+    gc.freeze()  # What is loaded now stays, so collections need not walk through it.
     with listener, suppress(KeyboardInterrupt):
-        create_server(create_app(catalog, settings.server)).run([listener])
+        server.run([listener])

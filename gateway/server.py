@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from backends.errors import CallgateError
 from backends.jsontext import Json
@@ -28,7 +29,7 @@ from gateway.settings import ServerSettings
 _KEEP_ALIVE = 75
 
 
-def create_app(catalog: Catalog, settings: ServerSettings) -> Starlette:
+def create_app(catalog: Catalog, settings: ServerSettings) -> ASGIApp:
     metrics, started = Metrics(), int(time.time())
 
     def entry(name: str, owner: str) -> Json:
@@ -63,20 +64,25 @@ def create_app(catalog: Catalog, settings: ServerSettings) -> Starlette:
         "/v1/completions": partial(relay, "completions", catalog=catalog),
         "/v1/embeddings": partial(relay, "embeddings", catalog=catalog),
     }
+    endpoints = {path: Endpoint(path, handler, settings, metrics) for path, handler in handlers.items()}
     routes = [
-        *(
-            Route(path, Endpoint(path, handler, settings, metrics), methods=["POST"])
-            for path, handler in handlers.items()
-        ),
+        *(Route(path, endpoint, methods=["POST"]) for path, endpoint in endpoints.items()),
         Route("/v1/models", models),
         Route("/v1/models/{name:path}", model),
         Route("/healthz", health),
         Route("/readyz", readiness),
         Route("/metrics", page),
     ]
-    return Starlette(
+    router = Starlette(
         routes=routes, lifespan=lifespan, exception_handlers={HTTPException: _error, CallgateError: _error}
     )
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        # An endpoint handles its own errors, and starlette's layers would be resumed and wrapped around every chunk.
+        endpoint = endpoints.get(scope["path"]) if scope.get("method") == "POST" else None
+        await (endpoint or router)(scope, receive, send)
+
+    return app
 
 
 async def _error(request: Request, error: Exception) -> Response:
@@ -94,7 +100,7 @@ def listen(host: str, port: int) -> socket.socket:
     return socket.create_server((host, port), family=family, backlog=2048)
 
 
-def create_server(app: Starlette) -> uvicorn.Server:
+def create_server(app: ASGIApp) -> uvicorn.Server:
     return uvicorn.Server(
         uvicorn.Config(
             app,

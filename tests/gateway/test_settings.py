@@ -25,7 +25,7 @@ def test_the_shipped_file_serves_the_bundled_engine_and_a_variable_replaces_its_
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_as_people_save_it_gives_the_same_settings(tmp_path, encoding):
     text = "server:\r\nbackends:\r\n  b: {url: ' localhost:1 '}\r\n"
-        "models:\r\n  3.10: {backend: b}\r\n  é: {backend: b}\r\n"
+    text += "models:\r\n  3.10: {backend: b}\r\n  é: {backend: b}\r\n"
     settings = load(tmp_path, text, encoding)
     assert (list(settings.models), settings.backends["b"].url) == (["3.10", "é"], "http://localhost:1")
 

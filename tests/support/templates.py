@@ -75,7 +75,8 @@ FAMILIES = {
     ),
     "python, one a tag": (
         "",
-        f'$call{_NAME}({_EACH}{{{{ key }}}}={{{{ value | tojson }}}}{{{{ "" if loop.last else ", " }}}}{{% endfor %}})$end_call',
+        f"$call{_NAME}({_EACH}"
+        f'{{{{ key }}}}={{{{ value | tojson }}}}{{{{ "" if loop.last else ", " }}}}{{% endfor %}})$end_call',
         "\n",
         "",
     ),

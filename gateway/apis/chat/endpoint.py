@@ -42,4 +42,4 @@ async def _choice(
             if isinstance(writer, BodyWriter):
                 writer.add(index, events)
             elif data := writer.add(index, events):
-                await exchange.stream(data + writer.ending() if writer.finished else data, last=writer.finished)
+                await exchange.stream(data, last=not writer.running)

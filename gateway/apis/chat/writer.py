@@ -93,7 +93,7 @@ class StreamWriter(_Writer):
         head = dumps(self._head | {"usage": None} if request.include_usage else self._head)[:-1]
         self._openings = [b'data: %b,"choices":[{"index":%d,"delta":' % (head, i) for i in range(request.choices)]
         self._begun: set[int] = set()
-        self._running = set(range(request.choices))
+        self.running = set(range(request.choices))
         self._calls = [0] * request.choices
 
     def add(self, choice: int, events: list[Event]) -> bytes:
@@ -119,20 +119,18 @@ class StreamWriter(_Writer):
             elif type(event) is Usage:
                 self._usages.append(event)
             elif type(event) is Finish:
-                self._running.discard(choice)
+                self.running.discard(choice)
                 chunks.append(self._chunk(choice, b"{}", reason=dumps(self._reason(event))))
+                if not self.running:
+                    chunks.append(self._ending())
         return b"".join(chunks)
-
-    @property
-    def finished(self) -> bool:
-        return not self._running
 
     def heartbeat(self) -> bytes:
         """A real chunk, since clients' timers ignore comments."""
-        choice = min(self._running, default=None)
+        choice = min(self.running, default=None)
         return b"" if choice is None else self.add(choice, []) or self._chunk(choice, b"{}")
 
-    def ending(self) -> bytes:
+    def _ending(self) -> bytes:
         usage = self._usage() if self._request.include_usage else None
         last = b"data: %b\n\n" % dumps(self._head | {"choices": [], "usage": usage}) if usage else b""
         return last + b"data: [DONE]\n\n"
