@@ -136,28 +136,31 @@ class CallAssembler:
     def _starts(self, call: _Call, new_index: bool, new_id: bool, name: str | None, arguments: str) -> bool:
         """Whether a delta begins another call than the one that its index and id point to."""
         opens = arguments.lstrip().startswith("{")
-        if not name:
-            return (opens or new_id) and bool(call.name) and call.complete and (opens or not arguments)
         if not call.name:
             return False
-        joined = call.name + name
-        if name != call.name and not call.started and not (new_index and new_id):
-            extended = name if name.startswith(call.name) else joined
-            if not (call.name in self._tools and name in self._tools and (new_index or new_id or call.size)) and any(
-                declared.startswith(extended) for declared in self._tools
-            ):
-                return False
-        if name != call.name or (new_index and new_id):
+        if not name:  # Under a new index. The name may follow.
+            return (opens or (new_id and not arguments)) and call.complete
+        if new_index and new_id:
             return True
+        if name != call.name:
+            return not self._continues_name(call, name, renumbered=new_index or new_id)
+        # The same name again: the engine repeats it on every delta, or the model calls the tool again.
         if call.complete:
             if new_index or new_id:
-                return opens or not arguments.strip(_BRACKETS) or not new_id
+                return new_index or opens or not arguments.strip(_BRACKETS)
             written = call.resolve()
             return opens and written != "{}" and _is_object(arguments) and not _same(written, arguments)
         if call.size:
             return new_index and (opens or not arguments)
         takes_nothing = name not in self._tools or not self._tools[name].properties
         return new_index or (new_id and takes_nothing and not arguments)
+
+    def _continues_name(self, call: _Call, piece: str, *, renumbered: bool) -> bool:
+        both_declared = call.name in self._tools and piece in self._tools
+        if call.started or (both_declared and (renumbered or call.size)):
+            return False
+        longer = piece if piece.startswith(call.name) else call.name + piece
+        return any(declared.startswith(longer) for declared in self._tools)
 
     def _advance(self, out: list[Event]) -> None:
         while self._front < len(self._calls):

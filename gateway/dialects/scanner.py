@@ -149,10 +149,10 @@ class Scanner:
             yield from cursor.skip(_NEWLINES)
             cursor.flush()
 
-    def _thoughts(self, passed: Callable[[str], None]) -> Steps[Hit | None]:
+    def _thoughts(self, passed: Callable[[str], None], markers: Markers | None = None) -> Steps[Hit | None]:
         """Reads up to the closer of a reasoning block. If there is none, calls that end the output count."""
         cursor, syntax = self._cursor, self._syntax
-        markers = syntax.in_reasoning if self._tools else syntax.reasoning_close
+        markers = markers or (syntax.in_reasoning if self._tools else syntax.reasoning_close)
         while (hit := (yield from cursor.seek(markers, passed))) and hit.marker.tag is CALL:
             if cursor.position >= self._settled and (yield from self._final_calls(syntax.forms, may_be_cut=False)):
                 return None

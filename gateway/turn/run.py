@@ -9,8 +9,8 @@ from backends.backend import ModelInfo
 from backends.errors import UnsupportedError
 from backends.events import Event, Finish, Usage
 from backends.generation import template_variables
+from gateway.dialects.engine_reasoning import AnswerScanner
 from gateway.dialects.learning.probe import Finding
-from gateway.dialects.scanner import Scanner
 from gateway.turn.gate import Gate
 from gateway.turn.model import Model
 from gateway.turn.plan import Plan, make_plan, with_defaults
@@ -67,8 +67,8 @@ async def run(request: Request, model: Model, report: Report) -> AsyncGenerator[
 
 async def _scanner(
     request: Request, model: Model, info: ModelInfo, plan: Plan, finding: Finding | None, in_reasoning: bool
-) -> Scanner:
+) -> AnswerScanner:
     # Only now, so that an engine which has to load the model to render a probe does that for the real request.
     finding = finding or await model.detector.from_engine(model.backend, info, plan.generation)
     syntax = finding.syntax if plan.native else finding.managed_syntax
-    return Scanner(syntax, request.callable_tools, in_reasoning=in_reasoning)
+    return AnswerScanner(syntax, request.callable_tools, in_reasoning=in_reasoning)

@@ -92,15 +92,15 @@ class StreamWriter(_Writer):
         super().__init__(request, "chat.completion.chunk")
         head = dumps(self._head | {"usage": None} if request.include_usage else self._head)[:-1]
         self._openings = [b'data: %b,"choices":[{"index":%d,"delta":' % (head, i) for i in range(request.choices)]
-        self._begun: set[int] = set()
+        self._begun = False
         self.running = set(range(request.choices))
         self._calls = [0] * request.choices
 
     def add(self, choice: int, events: list[Event]) -> bytes:
         chunks: list[bytes] = []
-        if choice not in self._begun:
-            self._begun.add(choice)
-            chunks.append(self._chunk(choice, b'{"role":"assistant","content":""}'))
+        if not self._begun:  # All choices, since the SDK's stream helper fails if one appears before a lower one.
+            self._begun = True
+            chunks += (self._chunk(index, b'{"role":"assistant","content":""}') for index in sorted(self.running))
         logprobs = b"null"
         for event in events:
             if type(event) is Arguments:

@@ -45,7 +45,7 @@ def configured(name: str, row: Dialect, source: Source | None) -> Finding:
     finding = Finding(name, "it is set in the configuration", Syntax(row))
     if source:
         specimens = Specimens(source)
-        finding.style, finding.shows_tools = specimens.source.style, specimens.shows_tools
+        finding.style, finding.shows_tools = specimens.source.style, bool(specimens.instructions)
     return finding
 
 
@@ -67,8 +67,19 @@ def probe(source: Source, rows: Mapping[str, Dialect], response_template: Json |
             "no dialect reads its chat template" if specimens.calls else "its chat template has no calls"
         )
         best.syntax = Syntax(best.syntax.dialect.joined(frame.as_dialect()), guessing=True)
-    best.style, best.shows_tools = specimens.source.style, specimens.shows_tools
+    elif specimens.calls["plain"].text.lstrip().startswith(("{", "[{")):
+        _add_taught_rows(best, specimens.instructions, rows)
+    best.style, best.shows_tools = specimens.source.style, bool(specimens.instructions)
     return best
+
+
+def _add_taught_rows(finding: Finding, instructions: str, rows: Mapping[str, Dialect]) -> None:
+    """Some templates write past calls bare, but tell the model to put a marker before its own."""
+    for name, row in rows.items():
+        openers = [opener for form in row.forms for opener in form.open if len(opener) > 3 and "`" not in opener]
+        if name != finding.name and any(opener in instructions for opener in openers):
+            finding.syntax = Syntax(row.joined(finding.syntax.dialect))
+            finding.reason += f"; {name} is read too, since the prompt names its marker"
 
 
 def _candidates(specimens: Specimens, frame: Frame, rows: Mapping[str, Dialect], hint: Json) -> Iterator[Finding]:

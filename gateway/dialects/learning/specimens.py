@@ -71,9 +71,11 @@ class Specimens:
         self.source = next((styled for styled in source.styles() if _shows_calls(styled)), source)
 
     @cached_property
-    def shows_tools(self) -> bool:
+    def instructions(self) -> str:
+        """A whole prompt that lists the tools. Empty if the template has no place for them."""
         conversations: list[list[Message]] = [[_ASKED], [{"role": "system", "content": "Help."}, _ASKED]]
-        return any(NESTS.name in self.source.render(messages, TOOLS) for messages in conversations)
+        prompts = (self.source.render(messages, TOOLS) for messages in conversations)
+        return next((prompt for prompt in prompts if NESTS.name in prompt), "")
 
     @cached_property
     def prompt(self) -> str:

@@ -1,4 +1,5 @@
 import json
+import time
 
 import pytest
 
@@ -131,7 +132,11 @@ def test_legacy_functions_get_a_function_call(pair):
 
 def test_several_choices_are_separate_turns_with_one_prompt(pair):
     engine, client = pair()
-    engine.script = lambda body: says(CALL if body["seed"] == 1 else "No.")(body)
+
+    def second_choice_first(body):
+        return Reply([lambda: time.sleep(0.05), *says(CALL)(body).pieces]) if body["seed"] == 1 else says("No.")(body)
+
+    engine.script = second_choice_first
     whole = client.sdk.chat.completions.create(**client.body(n=2, seed=1))
     with client.sdk.chat.completions.stream(
         **client.body(n=2, seed=1), stream_options={"include_usage": True}

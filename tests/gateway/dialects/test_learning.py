@@ -57,6 +57,13 @@ def test_a_row_that_would_leave_markers_over_is_not_taken():
     assert learn(HERMES.replace("</tool_call>{% endfor %}", "</tool_call><done>{% endfor %}")).name == "derived"
 
 
+def test_a_marker_that_only_the_instructions_name_is_read_too():
+    source = HERMES.replace("answer with:\n<tool_call>", "answer with:\nfunctools[").replace("tool_call>", "gone>")
+    finding = learn(source.replace("<gone>", "").replace("</gone>", ""))
+    result = read('functools[{"name": "ping", "arguments": {}}]', TOOLS, finding.syntax)
+    assert (result.calls, result.content) == ([("ping", {})], "")
+
+
 def test_a_template_that_wants_arguments_as_text_is_given_them():
     finding = learn(HERMES.replace("call.function.arguments | tojson", '"" + call.function.arguments'))
     assert (finding.name, finding.style.arguments_as_text) == ("hermes", True)

@@ -1,6 +1,6 @@
 import pytest
 
-from backends.events import Reasoning, Text
+from backends.events import Arguments, CallEnd, CallStart, Reasoning, Text
 from tests.support.reading import batches, read, tool
 
 TOOLS = [tool("save", ["text"], text="string", count="integer"), tool("ping"), tool("python", code="string")]
@@ -110,6 +110,16 @@ def test_a_call_that_ends_unclosed_reasoning_counts_unless_the_limit_ended_it():
 def test_reasoning_that_the_engine_has_taken_off_is_not_looked_for_again():
     result = read([Reasoning("Hm."), "Yes."], TOOLS, in_reasoning=True)
     assert (result.reasoning, result.content) == ("Hm.", "Yes.")
+
+
+def test_a_call_that_ends_an_engines_own_reasoning_counts_only_if_nothing_follows():
+    thoughts = [Reasoning(piece) for piece in f" Hm </think> {CALL}\n"]
+    result = read([*thoughts, "\n"], TOOLS)
+    assert (result.reasoning, result.content, result.calls) == (" Hm </think> ", "", SAVED)
+    for result in (read([*thoughts, "No."], TOOLS), read(thoughts, TOOLS, finish="length")):
+        assert (result.reasoning, result.calls) == (f" Hm </think> {CALL}\n", [])
+    ping = [CallStart("ping"), Arguments("{}"), CallEnd()]
+    assert read([*thoughts, *ping], TOOLS).calls == [("ping", {})]
 
 
 def test_channels_are_sorted_into_reasoning_and_content():
