@@ -46,6 +46,7 @@ def check(data):
     try:
         whole = read(text, TOOLS, name, **options)
         assert read([text[at : at + size] for at in range(0, len(text), size)], TOOLS, name, **options) == whole
+        assert whole.finish is None or whole == read(text, TOOLS, name, **options | {"stream": False})
         assert all(isinstance(json.loads(arguments), dict) for _, arguments in whole.texts)
     except Exception:
         print(f"{name!r}, {text!r}, {options}, pieces of {size}")

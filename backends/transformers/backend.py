@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import os
+import sys
 import threading
 from collections.abc import AsyncGenerator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -82,6 +84,9 @@ class TransformersBackend(Backend):
 
     def _load(self, model: str, loaded: "Future[Engine]") -> None:
         local = self._folder / Path(model).expanduser()
+        if not sys.stderr.isatty():  # Or the Hub's client shows no progress, and a log looks stuck for minutes.
+            os.environ.setdefault("TQDM_POSITION", "-1")
+            os.environ.setdefault("TQDM_MININTERVAL", "5")
         try:
             with self._loading:
                 logger.info("Loading %s. The first start downloads it.", model)

@@ -60,7 +60,7 @@ class Exchange:
 
     async def _watch(self, task: asyncio.Task[None], heartbeat: Callable[[], bytes] | None) -> None:
         interval = self._settings.heartbeat
-        while heartbeat:
+        while heartbeat and not self._ended:
             try:
                 async with asyncio.timeout_at(self._last_sent + interval):
                     await self._receive()

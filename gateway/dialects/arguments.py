@@ -74,6 +74,10 @@ class TypedWriter:
         self._in_string = False
         self._held: list[str] | None = None  # A string in a place that takes none.
 
+    @property
+    def depth(self) -> int:
+        return len(self._containers)
+
     def write(self, tokens: list[Token], out: list[str]) -> None:
         for token in tokens:
             kind, text, _ = token

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Generator
 from typing import TypeVar
 
+from backends.lexer import Lexer, Token
 from gateway.dialects.markers import UNDECIDED, Hit, Markers
 
 Result = TypeVar("Result")
@@ -73,6 +74,16 @@ class Cursor:
             self.at = match.end()
             if self.at < len(self.text) or self.ended:
                 return self.text[self.at : self.at + 1]
+            yield
+
+    def lex(self, passed: Callable[[list[Token]], bool | None]) -> Steps[Lexer]:
+        """Consumes a JSON value, reporting its tokens as it goes. It gives up if `passed` returns False."""
+        lexer = Lexer()
+        while True:
+            tokens = lexer.feed(self.text, self.at)
+            self.at = lexer.position
+            if passed(tokens) is False or lexer.done or lexer.failed or self.ended:
+                return lexer
             yield
 
     def peek(self, markers: Markers) -> Steps[Hit | None]:

@@ -6,7 +6,7 @@ from functools import cache
 
 from backends.events import Event, Finish, Reasoning, Text, append_text
 from backends.generation import Tool
-from backends.lexer import STRING_END, STRING_PART, Lexer, StringDecoder
+from backends.lexer import STRING_END, STRING_PART, StringDecoder, Token
 from gateway.dialects.calls import SEPARATORS, read_call, read_trail
 from gateway.dialects.codecs.draft import Draft, End
 from gateway.dialects.cursor import Cursor, Steps
@@ -161,15 +161,13 @@ class Scanner:
         return hit
 
     def _json_answer(self) -> Steps[None]:
-        cursor, lexer, strings = self._cursor, Lexer(), StringDecoder()
-        while True:
-            tokens = lexer.feed(cursor.text, cursor.at)
-            cursor.at = lexer.position
+        cursor, strings = self._cursor, StringDecoder()
+
+        def passed(tokens: list[Token]) -> None:
             for kind, text, depth in tokens:
                 self._say(strings.decode(kind, text) if depth == 0 and kind in (STRING_PART, STRING_END) else text)
-            if lexer.done or lexer.failed or cursor.ended:
-                break
-            yield
+
+        lexer = yield from cursor.lex(passed)
         if lexer.done and (yield from cursor.skip()) == "}":
             cursor.at += 1
 

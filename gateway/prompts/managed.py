@@ -10,6 +10,7 @@ from backends.jsontext import Json, dumps_text
 
 DIALECT: Final = "hermes"
 
+# It does not name the tag around results: a small model that reads of it writes its calls in that tag.
 _TOOLS = """\
 You can call these functions:
 <tools>
@@ -19,7 +20,7 @@ When a function helps, call it like this, once for each call, and wait for the r
 <tool_call>
 {{"name": "function_name", "arguments": {{"key": "value"}}}}
 </tool_call>
-Results come back in <tool_response> tags. When no function is needed, just answer."""
+Once you have the results, or when no function fits, answer in plain text."""
 
 Content = str | list[Json]
 

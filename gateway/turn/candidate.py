@@ -19,10 +19,6 @@ class Candidate:
         self._text = ArgumentsText()
         self._writer = TypedWriter(Shape(tool.parameters if tool else {}))
 
-    @property
-    def is_terminated(self) -> bool:
-        return self._text.done
-
     def add(self, text: str) -> None:
         self._written.append(text)
         if self.tool and not self._text.failed:
@@ -38,7 +34,7 @@ class Candidate:
         """The arguments not taken before. The last brace is the sign that a call is whole, so it waits for `final`."""
         text = self._withheld + "".join(self._repaired[self._taken :])
         self._taken = len(self._repaired)
-        if self._text.done and not final:
+        if self.size and not (self._writer.depth or final):
             text, self._withheld = text[:-1], "}"
         return text
 

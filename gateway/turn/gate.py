@@ -157,7 +157,7 @@ class Gate:
 
     def _finish(self, reason: FinishReason, out: list[Event]) -> None:
         if (call := self._open) and not self.stopped:
-            if reason in ("stop", "tool_calls") and not call.is_terminated and self._is_at_limit():
+            if reason in ("stop", "tool_calls") and self._is_at_limit():
                 reason = "length"  # Some engines report a cut call as a finished one.
             self._settle(call, out, cut=reason not in ("stop", "tool_calls"))
             if self.failure:

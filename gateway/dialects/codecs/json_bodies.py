@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from backends.lexer import CLOSE, COMMA, KEY, STRING_END, STRING_PART, Lexer, StringDecoder, Token, key_of
+from backends.lexer import CLOSE, COMMA, KEY, STRING_END, STRING_PART, StringDecoder, Token, key_of
 from gateway.dialects.arguments import ObjectLexer
 from gateway.dialects.codecs.draft import Draft, End
 from gateway.dialects.cursor import Cursor, Steps
@@ -46,16 +46,16 @@ def read_arguments(cursor: Cursor, syntax: CallSyntax, draft: Draft) -> Steps[En
 def _read_value(
     cursor: Cursor, syntax: CallSyntax, draft: Draft, push: Callable[[list[Token]], bool], arguments_depth: int
 ) -> Steps[End]:
-    lexer, readable = Lexer(), True
-    while True:
-        tokens = lexer.feed(cursor.text, cursor.at)
-        cursor.at = lexer.position
+    readable = True
+
+    def passed(tokens: list[Token]) -> bool:
+        nonlocal readable
         readable = readable and not draft.skipping and push(tokens)
-        if not (readable or draft.tool):
-            return End.BROKEN
-        if lexer.done or lexer.failed or cursor.ended:
-            break
-        yield
+        return (
+            readable or draft.tool is not None
+        )  # What is claimed is read to its end, so that none of it is rescanned.
+
+    lexer = yield from cursor.lex(passed)
     if not readable:
         return End.BROKEN
     if lexer.done:

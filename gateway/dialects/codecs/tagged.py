@@ -3,7 +3,7 @@
 from functools import cache
 
 from backends.jsontext import dumps_text
-from backends.lexer import MAX_DEPTH, Lexer
+from backends.lexer import MAX_DEPTH
 from gateway.dialects.codecs.draft import Draft, End
 from gateway.dialects.codecs.raw_value import RawValue, types_for
 from gateway.dialects.cursor import Cursor, Steps
@@ -86,13 +86,8 @@ class _Pairs:
         return hit is not None
 
     def _json_value(self) -> Steps[End]:
-        cursor, lexer = self._cursor, Lexer()
-        while True:
-            self._out += [token[1] for token in lexer.feed(cursor.text, cursor.at)]
-            cursor.at = lexer.position
-            if lexer.done or lexer.failed or cursor.ended:
-                break
-            yield
+        cursor = self._cursor
+        lexer = yield from cursor.lex(lambda tokens: self._out.extend(token[1] for token in tokens))
         if not lexer.done:
             return End.BROKEN if lexer.failed else End.TORN
         yield from cursor.skip()

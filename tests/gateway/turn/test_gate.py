@@ -69,6 +69,19 @@ def test_usage_at_the_limit_overrules_the_engines_finish():
     assert (result.calls, result.finish) == ([], "length")
 
 
+def test_tagged_pairs_that_end_at_the_limit_may_lack_one():
+    events = ["<function=save><parameter=text>a</parameter>", Usage(5, 20)]
+    assert [read(events, TOOLS, "qwen3_coder", max_tokens=limit).finish for limit in (20, 21)] == [
+        "length",
+        "tool_calls",
+    ]
+
+
+def test_the_last_brace_of_twice_encoded_arguments_waits_too():
+    events = [CallStart("save"), Arguments('"{\\"text\\": \\"a\\"}'), CallEnd(closed=False)]
+    assert read(events, TOOLS, finish="length", stream=True, hold=0).unfinished == '{"text":"a"'
+
+
 def test_an_engines_undeclared_call_becomes_text():
     result = read(engine_call('{"a": 1}', "unknown"), TOOLS, finish="tool_calls")
     assert (result.content, result.finish) == ('{"name": "unknown", "arguments": {"a": 1}}', "stop")
