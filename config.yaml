@@ -14,6 +14,7 @@ models:
     backend: bundled
     model: ${CALLGATE_MODEL:-Qwen/Qwen3-1.7B}  # A repository on the Hugging Face Hub, or a folder.
     defaults:
-      reasoning_effort: none  # On a CPU, thinking takes minutes. A request can ask for it.
+      # On a CPU, thinking takes minutes. A request can ask for it with reasoning_effort.
+      chat_template_kwargs: {enable_thinking: false}
 
   # coder: {backend: ollama, model: "qwen3:8b"}

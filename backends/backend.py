@@ -23,6 +23,7 @@ class ModelInfo:
     # It hands the messages to the chat template as they are, and gives back the model's text as it is.
     bare: bool = False
     system_role: bool = True
+    short_ids: bool = False  # Its template takes only call ids of nine letters and digits.
     vision: bool | None = None  # None: unknown.
     context: int | None = None
     formats: frozenset[str] = frozenset({"json_object", "json_schema"})  # The response formats that it decodes.

@@ -63,6 +63,7 @@ _NO_TOOLS = re.compile(
     re.IGNORECASE,
 )
 _NO_SYSTEM_ROLE = re.compile(r"System role not supported|Conversation roles must alternate")
+_SHORT_IDS = re.compile(r"Tool call IDs? .*length (?:of )?9", re.IGNORECASE)
 _MAX_MESSAGE = 2000
 
 
@@ -89,6 +90,8 @@ def engine_error(payload: Any, status: int | None = None) -> CallgateError:
         return UnsupportedError(message, tools="none", tool_history=False)
     if _NO_SYSTEM_ROLE.search(message):
         return UnsupportedError(message, system_role=False)
+    if _SHORT_IDS.search(message):
+        return UnsupportedError(message, short_ids=True)
     match status:
         case 400 | 422:
             return InvalidRequestError(message)

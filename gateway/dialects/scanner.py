@@ -156,9 +156,20 @@ class Scanner:
         while (hit := (yield from cursor.seek(markers, passed))) and hit.marker.tag is CALL:
             if cursor.position >= self._settled and (yield from self._final_calls(syntax.forms, may_be_cut=False)):
                 return None
+            if cursor.position >= self._settled:
+                yield from self._settle_lookalike(syntax.forms_at(hit.text[0]))
             cursor.at += 1
             passed("")
         return hit
+
+    def _settle_lookalike(self, forms: list[CallSyntax]) -> Steps[None]:
+        """Finds the end of what has the form of a call but is none, so that nothing inside it is taken for one."""
+        cursor, start = self._cursor, self._cursor.position
+        for syntax in forms:
+            draft = Draft(self._tools, skipping=True)
+            yield from read_call(cursor, syntax, draft)
+            self._settled = max(self._settled, cursor.position if draft.tool else start)
+            cursor.rewind(start)
 
     def _json_answer(self) -> Steps[None]:
         cursor, strings = self._cursor, StringDecoder()
@@ -249,7 +260,8 @@ class Scanner:
             for syntax in forms:
                 draft = Draft(self._tools)
                 end = yield from read_call(cursor, syntax, draft)
-                self._settled = max(self._settled, cursor.position)
+                if draft.tool:  # Only then is its end the same however the text was split.
+                    self._settled = max(self._settled, cursor.position)
                 if draft.tool or (found and cursor.cut and end is End.TORN):
                     break
                 cursor.rewind(begin)

@@ -1,9 +1,10 @@
 """Gives a conversation the shape that a chat template wants."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import product
+from itertools import count, product
 
-from backends.generation import Message
+from backends.generation import Function, Message, ToolCall
 from backends.jsontext import Json, loads
 
 _REASONING_KEYS = ("reasoning_content", "reasoning", "thinking", "tool_plan")
@@ -18,31 +19,45 @@ class HistoryStyle:
     null_content: bool = False
 
     def shape(self, messages: list[Message]) -> list[Json]:
-        ids: dict[str, str] = {}
         shaped: list[Json] = []
-        number = -1
-        for message in messages:
+        for message in with_ids(messages, _named_id if self.named_ids else short_id):
             entry: Json = dict(message)
             if message["role"] == "assistant":
                 reasoning = message.get("reasoning_content", "")
                 entry |= dict.fromkeys(_REASONING_KEYS if reasoning else _REASONING_KEYS[:1], reasoning)
             if calls := message.get("tool_calls"):
                 entry["content"] = message["content"] or (None if self.null_content else "")
-                entry["tool_calls"] = []
-                for call in calls:
-                    name, text = call["function"]["name"], call["function"]["arguments"]
-                    ids[call["id"]] = self._id(call["id"], name, number := number + 1)
-                    function = {"name": name, "arguments": text if self.arguments_as_text else loads(text)}
-                    entry["tool_calls"].append({"id": ids[call["id"]], "type": "function", "function": function})
-            if "tool_call_id" in message:
-                entry["tool_call_id"] = ids.get(message["tool_call_id"], message["tool_call_id"])
+                entry["tool_calls"] = [{**call, "function": self._function(call["function"])} for call in calls]
             shaped.append(entry)
         return shaped
 
-    def _id(self, given: str, name: str, number: int) -> str:
-        if self.named_ids:
-            return f"functions.{name}:{number}"
-        return given if len(given) == 9 and given.isalnum() else f"call{number:05}"  # As Mistral's templates demand.
+    def _function(self, function: Function) -> Json:
+        text = function["arguments"]
+        return {"name": function["name"], "arguments": text if self.arguments_as_text else loads(text)}
+
+
+def short_id(call: ToolCall, number: int) -> str:
+    """Nine letters and digits, as Mistral's templates demand."""
+    return call["id"] if len(call["id"]) == 9 and call["id"].isalnum() else f"call{number:05}"
+
+
+def _named_id(call: ToolCall, number: int) -> str:
+    return f"functions.{call['function']['name']}:{number}"
+
+
+def with_ids(messages: list[Message], new_id: Callable[[ToolCall, int], str]) -> list[Message]:
+    """The conversation with other ids, alike in calls and results."""
+    ids: dict[str, str] = {}
+    numbers, renamed = count(), [message.copy() for message in messages]
+    for message in renamed:
+        if "tool_calls" in message:
+            message["tool_calls"] = [call.copy() for call in message["tool_calls"]]
+            for call in message["tool_calls"]:
+                given, call["id"] = call["id"], new_id(call, next(numbers))
+                ids[given] = call["id"]
+        if "tool_call_id" in message:
+            message["tool_call_id"] = ids.get(message["tool_call_id"], message["tool_call_id"])
+    return renamed
 
 
 STYLES = tuple(HistoryStyle(*choices) for choices in product((False, True), repeat=3))

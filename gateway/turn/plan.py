@@ -5,10 +5,11 @@ from typing import cast
 
 from backends.backend import ModelInfo
 from backends.errors import InvalidRequestError
-from backends.generation import Generation, Message
+from backends.generation import Generation, Message, template_variables
 from backends.jsontext import Json
 from gateway.dialects.learning.probe import Finding
 from gateway.prompts import managed
+from gateway.prompts.history import short_id, with_ids
 from gateway.turn.model import Model
 from gateway.turn.request import Request
 
@@ -55,8 +56,11 @@ def make_plan(request: Request, model: Model, info: ModelInfo, finding: Finding 
 
 def with_defaults(options: Json, model: Model) -> Json:
     merged = model.defaults | options
-    if "chat_template_kwargs" in model.defaults and "chat_template_kwargs" in options:
-        merged["chat_template_kwargs"] = model.defaults["chat_template_kwargs"] | options["chat_template_kwargs"]
+    if variables := model.defaults.get("chat_template_kwargs"):
+        # The client wins, also where it asks for reasoning by another field.
+        asked = template_variables(options)
+        kept = {name: asked.get(name, value) for name, value in variables.items()}
+        merged["chat_template_kwargs"] = kept | options.get("chat_template_kwargs", {})
     return merged
 
 
@@ -74,6 +78,8 @@ def _messages(
     messages, sections = request.messages, []
     if not (native and info.tool_history):
         messages = managed.flattened(messages)
+    elif info.short_ids:
+        messages = with_ids(messages, short_id)
     if may_call and not native:
         sections.append(managed.tools_section(request.tools))
         if request.tool_choice == "required":

@@ -51,9 +51,8 @@ def _read_value(
     def passed(tokens: list[Token]) -> bool:
         nonlocal readable
         readable = readable and not draft.skipping and push(tokens)
-        return (
-            readable or draft.tool is not None
-        )  # What is claimed is read to its end, so that none of it is rescanned.
+        # What is claimed is read to its end, so that nothing in it is taken for another call.
+        return readable or draft.tool is not None
 
     lexer = yield from cursor.lex(passed)
     if not readable:

@@ -107,6 +107,12 @@ def test_a_call_that_ends_unclosed_reasoning_counts_unless_the_limit_ended_it():
     assert both(f"Hm. {CALL}", in_reasoning=True, finish="length").reasoning == f"Hm. {CALL}"
 
 
+def test_in_unclosed_reasoning_a_broken_lookalike_hides_only_what_it_holds():
+    call = '```{"tool_name": "save", "arguments": {"text": "a"}}```'
+    assert both('Action: ```json{"name":{"name":Action: ' + call, "command_r", in_reasoning=True).calls == SAVED
+    assert both(f'{{"example": {BARE}}}', "llama3", in_reasoning=True).calls == []
+
+
 def test_reasoning_that_the_engine_has_taken_off_is_not_looked_for_again():
     result = read([Reasoning("Hm."), "Yes."], TOOLS, in_reasoning=True)
     assert (result.reasoning, result.content) == ("Hm.", "Yes.")

@@ -69,6 +69,23 @@ def test_defaults_yield_to_the_client(pair):
     }
 
 
+def test_a_client_can_ask_for_the_reasoning_that_a_default_turns_off(pair):
+    engine, client = pair("llamacpp", model={"defaults": {"chat_template_kwargs": {"enable_thinking": False}}})
+    for fields, thinks in (({}, False), ({"reasoning_effort": "high"}, True)):
+        client.chat(**fields)
+        assert engine.sent["chat_template_kwargs"]["enable_thinking"] is thinks
+
+
+def test_a_template_that_refuses_our_ids_gets_short_ones(pair):
+    engine, client = pair()
+    refusal = whole({"error": "Tool call IDs should be alphanumeric strings with length 9!"}, 500)
+    engine.script = lambda body: says("Hi.")(body) if len(body["messages"][1]["tool_call_id"]) == 9 else refusal
+    call = {"id": "call_" + "a" * 24, "function": {"name": "get_time"}}
+    history = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "tool_call_id": call["id"]}]
+    assert (client.both(messages=history).content, len(engine.requests)) == ("Hi.", 3)
+    assert engine.sent["messages"][0]["tool_calls"][0]["id"] == engine.sent["messages"][1]["tool_call_id"]
+
+
 def test_an_image_address_reaches_an_engine_only_if_the_configuration_allows_it(pair):
     messages = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": PICTURE}}]}]
     engine, client = pair()
