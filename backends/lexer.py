@@ -23,7 +23,7 @@ MAX_DEPTH: Final = 100
 _MAX_WORD: Final = 2000
 
 _VALUE, _ITEM, _KEY, _COLON, _REST = "value", "item or closer", "key or closer", "colon", "comma or closer"
-_NEXT = re.compile(r'\s*+(?:("[^"\\\x00-\x1f]*+")|([-+.\w]+)|(.))', re.DOTALL)
+_NEXT = re.compile(rf'\s*+(?:("[^"\\\x00-\x1f]*+")|([-+.\w]{{1,{_MAX_WORD + 1}}})|(.))', re.DOTALL)
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
 _WORDS = {"true": "true", "false": "false", "null": "null", "True": "true", "False": "false", "None": "null"}
 _UNICODE = r"\\u(?i:d[89ab][0-9a-f]{2})\\u(?i:d[c-f][0-9a-f]{2})|\\u(?i:(?!d[89ab])[0-9a-f]{4})"
@@ -123,10 +123,11 @@ class Lexer:
             self._quote, self._escaped, self._stray = sign, False, False
             self._python |= sign == "'"
             self._parts.append('"')
-        elif word and takes_value and len(word) <= _MAX_WORD:
-            if match.end() == len(text):
+        elif word and takes_value:
+            fits = len(word) <= _MAX_WORD
+            if fits and match.end() == len(text):
                 self._carry = word
-            elif word in _WORDS or _NUMBER.fullmatch(word):
+            elif fits and (word in _WORDS or _NUMBER.fullmatch(word)):
                 self._end_value(SCALAR, _WORDS.get(word, word), tokens)
             else:
                 self.failed = True  # Past the word, where a text split inside it would stop too.

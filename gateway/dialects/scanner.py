@@ -6,7 +6,7 @@ from functools import cache
 
 from backends.events import Event, Finish, Reasoning, Text, append_text
 from backends.generation import Tool
-from backends.lexer import STRING_END, STRING_PART, StringDecoder, Token
+from backends.lexer import StringDecoder, Token
 from gateway.dialects.calls import SEPARATORS, read_call, read_trail
 from gateway.dialects.codecs.draft import Draft, End
 from gateway.dialects.cursor import Cursor, Steps
@@ -174,11 +174,12 @@ class Scanner:
     def _json_answer(self) -> Steps[None]:
         cursor, strings = self._cursor, StringDecoder()
 
-        def passed(tokens: list[Token]) -> None:
-            for kind, text, depth in tokens:
-                self._say(strings.decode(kind, text) if depth == 0 and kind in (STRING_PART, STRING_END) else text)
+        def unescaped(tokens: list[Token]) -> None:
+            self._say("".join(strings.decode(kind, text) for kind, text, _ in tokens))
 
-        lexer = yield from cursor.lex(passed)
+        is_string = (yield from cursor.skip()) == '"'
+        cursor.flush()
+        lexer = yield from cursor.lex(unescaped if is_string else lambda _: self._say_consumed())
         if lexer.done and (yield from cursor.skip()) == "}":
             cursor.at += 1
 

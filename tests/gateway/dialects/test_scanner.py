@@ -97,6 +97,11 @@ def test_the_generic_response_is_unescaped():
     assert both('{"response": "a\\n\\"b\\""}', "generic").content == 'a\n"b"'
 
 
+@pytest.mark.parametrize("value", ["word", "x" * 3000, '{"a": [1, oops]}'], ids=lambda value: value[:4])
+def test_a_generic_response_that_is_not_json_loses_no_text(value):
+    assert both('{"response": ' + value, "generic").content == value
+
+
 def test_a_call_inside_closed_reasoning_is_a_thought():
     result = both(f"<think>\nMaybe {CALL}</think>\n\nNo.")
     assert (result.reasoning, result.content, result.calls) == (f"Maybe {CALL}", "No.", [])
@@ -107,9 +112,9 @@ def test_a_call_that_ends_unclosed_reasoning_counts_unless_the_limit_ended_it():
     assert both(f"Hm. {CALL}", in_reasoning=True, finish="length").reasoning == f"Hm. {CALL}"
 
 
-def test_in_unclosed_reasoning_a_broken_lookalike_hides_only_what_it_holds():
+def test_in_unclosed_reasoning_what_a_lookalike_runs_into_is_no_call_however_it_is_split():
     call = '```{"tool_name": "save", "arguments": {"text": "a"}}```'
-    assert both('Action: ```json{"name":{"name":Action: ' + call, "command_r", in_reasoning=True).calls == SAVED
+    assert both('Action: ```json{"name":{"name":Action: ' + call, "command_r", in_reasoning=True).calls == []
     assert both(f'{{"example": {BARE}}}', "llama3", in_reasoning=True).calls == []
 
 
