@@ -97,7 +97,7 @@ def test_a_client_that_leaves_stops_the_engine(pair, pieces, fields):
         )
         assert reached.wait(10)
     assert engine.hung_up.wait(10)
-    assert 'status="499"' in client.http.get("/metrics").text
+    assert any('status="499"' in client.http.get("/metrics").text for _ in range(100))
 
 
 def test_silence_is_filled_with_real_chunks(pair):

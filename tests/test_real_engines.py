@@ -135,11 +135,9 @@ def test_logprobs_spell_the_content(lab, name):
 
 @pytest.mark.parametrize("name", WITH_TOOLS)
 def test_a_stop_string_ends_the_text(lab, name):
-    fields = {"messages": HELLO, "tools": None, "max_tokens": 16, "temperature": 0}
-    text = lab[name].chat(**fields).content
-    stop = text[12:17]
-    answer = lab[name].both(stop=stop, **fields)
-    assert (answer.content, answer.finish) == (text.partition(stop)[0], "stop")
+    plain = [message for message in conversation() if message["content"] and message["role"] != "tool"]
+    answer = lab[name].both(messages=plain, tools=None, max_tokens=16, temperature=0, stop="7 C")
+    assert (answer.content, answer.finish) == ("Paris 1", "stop")
 
 
 @pytest.mark.parametrize("name", WITH_TOOLS)

@@ -13,7 +13,7 @@ class CodeTracker:
         self._fence_closing = False
         self._span = ""  # A run that is open on this line. The end of the line ends it or makes it a fence.
         self._span_is_fence = self._span_leads_line = False
-        self._line_is_blank = True
+        self.line_is_blank = True  # As of the last `inside`.
 
     def inside(self) -> bool:
         pieces = _PIECES.split("".join(self.prose))
@@ -29,7 +29,7 @@ class CodeTracker:
 
     def _read_text(self, text: str) -> None:
         if text.strip():
-            self._line_is_blank = self._fence_closing = False
+            self.line_is_blank = self._fence_closing = False
             self._span_is_fence &= self._span_leads_line or bool(_LANGUAGE.fullmatch(text))
 
     def _read_run(self, run: str) -> None:
@@ -37,13 +37,13 @@ class CodeTracker:
             self._fence_closing = run.startswith(self._fence)
         elif run == self._span:
             self._span = ""
-        elif not self._span and (run[0] == "`" or self._line_is_blank):
-            self._span, self._span_is_fence, self._span_leads_line = run, len(run) >= 3, self._line_is_blank
-        self._line_is_blank = False
+        elif not self._span and (run[0] == "`" or self.line_is_blank):
+            self._span, self._span_is_fence, self._span_leads_line = run, len(run) >= 3, self.line_is_blank
+        self.line_is_blank = False
 
     def _end_line(self) -> None:
         if self._fence_closing:
             self._fence = ""
         elif self._span and self._span_is_fence:
             self._fence = self._span
-        self._span, self._line_is_blank, self._fence_closing = "", True, False
+        self._span, self.line_is_blank, self._fence_closing = "", True, False

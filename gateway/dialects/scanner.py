@@ -122,7 +122,7 @@ class Scanner:
         cursor, syntax = self._cursor, self._syntax
         markers = syntax.in_prose if self._tools else syntax.in_prose_without_tools
         while hit := (yield from cursor.seek(markers, self._say_consumed)):
-            tag = hit.marker.tag
+            tag, start = hit.marker.tag, cursor.position
             if tag is NOISE or (tag is CLOSER and self._out.after_call):
                 self._consume(hit)
                 cursor.flush()
@@ -134,6 +134,10 @@ class Scanner:
                 self._say_consumed()
                 if closer := (yield from self._thoughts(self._say_consumed)):
                     self._consume(closer)
+            elif isinstance(tag, CallSyntax):
+                if self._code.line_is_blank and (yield from self._unopened_call(tag)):
+                    return
+                cursor.at += cursor.position == start
             elif (yield from self._calls(syntax.forms_at(hit.text[0]))):
                 return
             elif not (yield from self._calls(syntax.forms_at(hit.text[0]), skipping=True)):
@@ -203,7 +207,7 @@ class Scanner:
             else:
                 has_call = True
                 yield from self._end_call(syntax, draft, end)
-            if end is End.BROKEN and not draft.skipping:
+            if end is End.BROKEN:
                 break
             if has_call:  # Around text that is no call at all, the markers are text too.
                 marked &= not (yield from read_trail(cursor, syntax))
@@ -217,6 +221,19 @@ class Scanner:
                 draft = Draft(self._tools, skipping=True)
                 end = yield from self._attempt(syntax, draft, opened=True)
         cursor.flush()
+
+    def _unopened_call(self, syntax: CallSyntax) -> Steps[bool]:
+        """After prose, an object without its opener is a call only if a closer follows. Else it is passed over."""
+        cursor, start, draft = self._cursor, self._cursor.position, Draft(self._tools)
+        end = yield from read_call(cursor, syntax, draft, opened=True)
+        stop = cursor.position if draft.tool else start
+        is_call = end is End.CLOSED and bool(
+            (yield from cursor.skip()) and (yield from cursor.peek(self._syntax.closers))
+        )
+        cursor.rewind(stop)
+        if is_call:
+            yield from self._block(syntax, draft, end)
+        return is_call
 
     def _attempt(self, syntax: CallSyntax, draft: Draft, *, opened: bool = False) -> Steps[End | None]:
         """Consumes a call, or markup that is to be dropped. Otherwise it goes back and gives None."""

@@ -118,7 +118,15 @@ class Syntax:
     @cached_property
     def in_prose(self) -> Markers:
         openers = [marker for marker in self._reasoning_open if not marker.pattern[0].isalnum()]
-        return Markers([*self._noise, *self._starts, *self._closers, *openers])
+        # An object that has lost its opener, tagged with its form. Only the first form for each key is tried.
+        unopened = {
+            f'{{ "{key}" :': syntax
+            for syntax in reversed(self.forms)
+            if syntax.form.codec == "json" and any(map(is_unmistakable, syntax.form.close))
+            for key in syntax.form.name_keys
+        }
+        objects = [] if self.forms_at("{") else [Marker(*pair) for pair in unopened.items()]
+        return Markers([*self._noise, *self._starts, *self._closers, *openers, *objects])
 
     @cached_property
     def in_prose_without_tools(self) -> Markers:

@@ -69,6 +69,7 @@ DIALECTS: dict[str, Dialect] = {
         "Mistral 0.3, Nemo, Small 3.1 and 3.2, Devstral, Ministral 3",
         _json("[TOOL_CALLS]"),
         _form("json_arguments", "[TOOL_CALLS]", ("{name}", "{name} [ARGS]", "{name} [CALL_ID]{id} [ARGS]")),
+        _form("json_arguments", (), "{name}", anchored=True),  # An engine has removed the special tokens.
         reasoning=("[THINK]", "[/THINK]"),
     ),
     "command_r": _row("Command R and R+", _json(("Action: ```json", "Action: ```"), "```", **_COHERE_KEYS)),

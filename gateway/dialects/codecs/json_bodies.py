@@ -56,7 +56,7 @@ def _read_value(
 
     lexer = yield from cursor.lex(passed)
     if not readable:
-        return End.BROKEN
+        return End.CLOSED if draft.skipping and lexer.done else End.BROKEN
     if lexer.done:
         return End.BROKEN if (yield from cursor.peek(_MORE_MEMBERS)) else End.CLOSED
     if lexer.after_value and lexer.depth <= arguments_depth:

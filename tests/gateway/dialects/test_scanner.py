@@ -30,6 +30,7 @@ def both(text, dialect="hermes", **options):
         (None, '<|channel|>commentary to=functions.save <|constrain|>json<|message|>{"text": "a"}<|call|>'),
         ("qwen3_coder", "<function=save>\n<parameter=text>\na\n</function>"),
         ("llama3", '<|python_tag|>save.call(text="a")<|eom_id|>'),
+        ("mistral", 'save{"text": "a"}'),
         ("functionary_v32", 'save\n{"text": "a"}'),
         ("generic", f'{{"tool_calls": [{BARE}]}}'),
         ("pythonic", "[save(text='''a''',)]"),
@@ -47,6 +48,10 @@ def test_calls_are_read_despite_slips(dialect, text):
         ("hermes", f"Like so:\n```\n{CALL}\n```\nShall I?"),
         ("hermes", f"The format is {BARE}"),
         ("hermes", f"{BARE} is the format."),
+        ("hermes", f"The format is:\n{BARE}\nShall I?"),
+        ("hermes", f"It ends like {BARE}</tool_call>"),
+        ("hermes", f"<tool_call>\n{{{BARE}}}\n</tool_call>"),
+        ("mistral", "save the file first."),
         ("hermes", '{"name": "save"}'),
         ("hermes", "Tags like <tool_call> and <|im_end|> are special."),
         ("hermes", f'<tool_call>{{"name": "other", "arguments": {{"quote": \'{CALL}\'}}}}</tool_call>'),
@@ -66,6 +71,12 @@ def test_calls_are_read_despite_slips(dialect, text):
 def test_what_only_looks_like_a_call_stays_text(dialect, text):
     result = both(text, dialect)
     assert (result.calls, result.content) == ([], text)
+
+
+@pytest.mark.parametrize("dialect", ["hermes", None])
+def test_after_prose_a_closer_stands_in_for_a_missing_opener(dialect):
+    result = both(f"Sure.\n{BARE}\n</tool_call>", dialect)
+    assert (result.calls, result.content) == (SAVED, "Sure.\n")
 
 
 def test_a_call_after_a_closed_fence_counts():
