@@ -10,6 +10,7 @@ from typing import Literal
 from backends.jsontext import Json
 
 FinishReason = Literal["stop", "length", "tool_calls", "content_filter"]
+NATURAL_ENDS: frozenset[FinishReason] = frozenset({"stop", "tool_calls"})  # The model stopped, and was not cut off.
 
 
 @dataclass(slots=True)

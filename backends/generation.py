@@ -58,8 +58,9 @@ class Tool:
 
 
 @dataclass(slots=True)
-class Generation:
-    model: str
+class Inquiry:
+    """What is asked of a model: by a client of the gateway, and in its turn by the gateway of an engine."""
+
     messages: list[Message]
     tools: list[Tool] = field(default_factory=list)
     tool_choice: ToolChoice = "auto"
@@ -70,14 +71,19 @@ class Generation:
     stop: tuple[str, ...] = ()
     logprobs: int | None = None  # How many alternatives to list; None for no logprobs.
     options: Json = field(default_factory=dict)  # Sampling and other fields, under the names that clients use.
-    stream: bool = True
-    template: str | None = None  # Replaces the model's chat template, on an engine that lets it be replaced.
+    stream: bool = False
 
     @property
     def callable_tools(self) -> list[Tool]:
         if self.tool_choice == "none":
             return []
         return [tool for tool in self.tools if self.named_tool in (None, tool.name)]
+
+
+@dataclass(slots=True, kw_only=True)
+class Generation(Inquiry):
+    model: str
+    template: str | None = None  # Replaces the model's chat template, on an engine that lets it be replaced.
 
 
 REASONING_OPTIONS = frozenset({"reasoning_effort", "thinking", "chat_template_kwargs"})

@@ -5,11 +5,10 @@ from backends.jsontext import dumps
 
 
 def error_body(error: CallgateError) -> bytes:
-    kind = (
-        "server_error"
-        if error.status >= 500
-        else "rate_limit_error"
-        if error.status == 429
-        else "invalid_request_error"
-    )
+    if error.status >= 500:
+        kind = "server_error"
+    elif error.status == 429:
+        kind = "rate_limit_error"
+    else:
+        kind = "invalid_request_error"
     return dumps({"error": {"message": error.message, "type": kind, "param": error.param, "code": error.code}})

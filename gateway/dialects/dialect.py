@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Val
 from gateway.dialects.markers import holes_of, lead_of
 
 Codec = Literal["json", "json_arguments", "tagged", "python", "braces", "code"]
+LIST_CODECS: frozenset[Codec] = frozenset({"json", "python"})  # Their calls may stand in a bracketed list.
 
 
 def _one_or_many(value: Any) -> Any:

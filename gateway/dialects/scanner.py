@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 
-from backends.events import Event, Finish, Reasoning, Text, append_text
+from backends.events import NATURAL_ENDS, Event, Finish, Reasoning, Text, append_text
 from backends.generation import Tool
 from backends.lexer import StringDecoder, Token
 from gateway.dialects.calls import SEPARATORS, read_call, read_trail
@@ -47,7 +47,7 @@ class Scanner:
                 self._scan(self._ending.feed(event.text))
                 continue
             if type(event) is Finish and self._steps:
-                self._cursor.ended, self._cursor.cut = True, event.reason not in ("stop", "tool_calls")
+                self._cursor.ended, self._cursor.cut = True, event.reason not in NATURAL_ENDS
                 self._scan(self._ending.feed("", final=True))
             elif type(event) is Reasoning:
                 self._in_reasoning = False  # The engine has taken the block off the text.

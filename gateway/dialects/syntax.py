@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import cache, cached_property
 from typing import Final
 
-from gateway.dialects.dialect import Dialect, Form
+from gateway.dialects.dialect import LIST_CODECS, Dialect, Form
 from gateway.dialects.markers import Marker, Markers, is_unmistakable, lead_of
 from gateway.dialects.table import DIALECTS, END_OF_TURN
 
@@ -36,7 +36,7 @@ class CallSyntax:
         self.key = Markers(form.key)
         unmarked = ["{"] if form.codec == "json" and not form.open else []
         self.starts = [*form.open, *filter(lead_of, form.head), *unmarked]
-        self.takes_lists = form.codec in ("json", "python")
+        self.takes_lists = form.codec in LIST_CODECS
 
     @cached_property
     def trail(self) -> Markers:

@@ -57,8 +57,8 @@ class Candidate:
             self._repair(" ")
         return text.done
 
-    def repeats(self, other: "Candidate") -> bool:
-        return self.name == other.name and self._arguments() == other._arguments()
+    def has_arguments_of(self, other: "Candidate") -> bool:
+        return self._arguments() == other._arguments()
 
     def _arguments(self) -> object:
         return loads_exact("".join(self._repaired))

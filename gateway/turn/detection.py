@@ -57,7 +57,7 @@ class Detector:
 
         def render(messages: list[Message], tools: list[Tool]) -> str | None:
             # With the request's own options, since others could make the engine reload the model.
-            asked = Generation(generation.model, messages, tools, options=generation.options)
+            asked = Generation(messages, tools, model=generation.model, options=generation.options)
             try:
                 return asyncio.run_coroutine_threadsafe(backend.render(asked), loop).result()
             except BackendUnavailableError:

@@ -5,6 +5,7 @@ from collections import Counter
 
 from backends.errors import BackendError
 from backends.events import (
+    NATURAL_ENDS,
     Arguments,
     CallEnd,
     CallStart,
@@ -34,7 +35,7 @@ class Gate:
         self.failure: BackendError | None = None
         self.outcomes: Counter[str] = Counter()  # What became of each thing that looked like a call.
         self.usage: Usage | None = None
-        self._request, self._tools = request, request.callable_tools
+        self._request, self._tools = request, request.callable_by_name
         self._hold, self._max_tokens, self._context = hold, max_tokens, context
         self._content = Content(request.stop, request.logprobs)
         self._open: Candidate | None = None
@@ -60,11 +61,13 @@ class Gate:
                 self.usage = event
             elif type(event) is Finish:
                 self._finish(event.reason, out)
-            elif not self._content.stopped:
+            else:
                 self._read(event, out)
         return out
 
     def _read(self, event: Event, out: list[Event]) -> None:
+        if self._content.stopped:
+            return
         call = self._open
         if type(event) is Arguments and call:
             call.add(event.text)
@@ -130,8 +133,7 @@ class Gate:
             self._content.write(call.as_text(), out)
         self._open, later, self._later = None, self._later, []
         for event in later:
-            if not self._content.stopped:
-                self._read(event, out)
+            self._read(event, out)
 
     def _deliver(self, call: Candidate, out: list[Event]) -> None:
         if not call.released:
@@ -150,20 +152,20 @@ class Gate:
     def _is_echo(self, call: Candidate) -> bool:
         """Some engines send a call and also leave it in the text."""
         others = self._unpaired.get((call.name, not call.from_text), [])
-        original = next((other for other in others if call.repeats(other)), None)
+        original = next((other for other in others if call.has_arguments_of(other)), None)
         if original:
             others.remove(original)
         return original is not None
 
     def _finish(self, reason: FinishReason, out: list[Event]) -> None:
         if (call := self._open) and not self.stopped:
-            if reason in ("stop", "tool_calls") and self._is_at_limit():
+            if reason in NATURAL_ENDS and self._is_at_limit():
                 reason = "length"  # Some engines report a cut call as a finished one.
-            self._settle(call, out, cut=reason not in ("stop", "tool_calls"))
+            self._settle(call, out, cut=reason not in NATURAL_ENDS)
             if self.failure:
                 return
         self._content.close(out, has_calls=bool(self._delivered))
-        if self.stopped or reason in ("stop", "tool_calls"):
+        if self.stopped or reason in NATURAL_ENDS:
             if self._has_lost_output(reason):
                 self.failure = BackendError("The engine spent tokens on an answer but sent none of it.")
                 return

@@ -24,7 +24,7 @@ class Plan:
 def make_plan(request: Request, model: Model, info: ModelInfo, finding: Finding | None) -> Plan:
     _check_images(request, model, info)
     native = _is_native(model, info, finding)
-    may_call = bool(request.tools) and request.tool_choice != "none"
+    may_call = bool(request.callable_tools)
     response_format = request.response_format
     if response_format and (
         response_format["type"] not in info.formats or (may_call and not (native and info.formats_beside_tools))

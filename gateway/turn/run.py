@@ -71,4 +71,4 @@ async def _scanner(
     # Only now, so that an engine which has to load the model to render a probe does that for the real request.
     finding = finding or await model.detector.from_engine(model.backend, info, plan.generation)
     syntax = finding.syntax if plan.native else finding.managed_syntax
-    return AnswerScanner(syntax, request.callable_tools, in_reasoning=in_reasoning)
+    return AnswerScanner(syntax, request.callable_by_name, in_reasoning=in_reasoning)

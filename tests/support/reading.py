@@ -54,7 +54,7 @@ def batches(pieces, tools, dialect="hermes", *, finish="stop", hold=256, in_reas
     """`pieces`: a text, or a list of texts and events. `dialect`: a name, a syntax, or None for an unknown one."""
     syntax = built_in(dialect) if isinstance(dialect, str) else dialect or unknown()
     request = Request([], list(tools), **fields)
-    scanner = AnswerScanner(syntax, request.callable_tools, in_reasoning=in_reasoning)
+    scanner = AnswerScanner(syntax, request.callable_by_name, in_reasoning=in_reasoning)
     gate = Gate(request, hold=hold, max_tokens=request.max_tokens, context=None)
     for piece in [*([pieces] if isinstance(pieces, str) else pieces), Finish(finish)]:
         yield gate.feed(scanner.feed([Text(piece) if isinstance(piece, str) else piece]), saw_text=scanner.saw_text)

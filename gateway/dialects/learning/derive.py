@@ -6,12 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import ValidationError
-
 from backends.jsontext import Json, loads
 from backends.lexer import Lexer
 from gateway.dialects.calls import MAX_OPENERS
-from gateway.dialects.dialect import Form
+from gateway.dialects.dialect import LIST_CODECS, Form
 from gateway.dialects.learning.cuts import TAG, markers_in, spaced, split_joint
 from gateway.dialects.learning.specimens import AWKWARD, COUNTS, IDS, KEYS, NOTHING, NUMBERS, VALUES, WORDS
 
@@ -40,7 +38,7 @@ def derive_forms(texts: Texts) -> Iterator[tuple[Form, ...]]:
     counted = {kind: _COUNTER.sub(_counter, text) for kind, text in plain_ids.items()}
     for variant in (plain_ids, counted) if counted != plain_ids else (plain_ids,):
         for locate in (_envelope, _json_arguments, _python, _braces, _tagged, _tagged_json):
-            with suppress(ValueError, ValidationError):  # A value is missing from the text, or the row makes no sense.
+            with suppress(ValueError):  # A value is missing from the text, or the row makes no sense.
                 yield _forms(locate, variant)
 
 
@@ -56,7 +54,7 @@ def _forms(locate: Callable[[str, Texts], _Body], texts: Texts) -> tuple[Form, .
     if several := texts.get("several"):
         rest = several[locate(several, texts).end :]
         closer, separator, opener = split_joint(before, _without_name(rest[: locate(rest, texts).start]), after)
-    takes_lists = body.fields["codec"] in ("json", "python")
+    takes_lists = body.fields["codec"] in LIST_CODECS
     group = before[: len(before) - len(opener)]
     if takes_lists and before.rstrip().endswith("[") and before.strip() != "[" and not (several and opener.strip()):
         group, opener = before.rstrip()[:-1], ""

@@ -64,12 +64,12 @@ def learn_frame(specimens: Specimens, hint: Json) -> Frame:
 
 def _ending(specimens: Specimens) -> list[str]:
     """What follows the last answer. Some templates close a turn only when another follows it."""
-    following = specimens.turn({"role": "assistant", "content": ANSWER}, _NEXT_QUESTION).partition(ANSWER)[2]
     last = specimens.around_answer[1]
     if leading := re.match(rf"(?:\s*(?:{TAG.pattern}))+", last):
         return [*(tag[0] for tag in TAG.finditer(leading[0])), re.findall(MARKER, leading[0])[-1]]
     if re.fullmatch(r"[^\w\s]\S{2,40}[^\w\s]", last.strip()):
         return [last.strip()]
+    following = specimens.turn({"role": "assistant", "content": ANSWER}, _NEXT_QUESTION).partition(ANSWER)[2]
     return re.findall(rf"\A\s*({MARKER})", following)
 
 

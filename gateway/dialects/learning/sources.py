@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from copy import deepcopy
 
 from backends.generation import Message, Tool
-from backends.jsontext import Json
+from backends.jsontext import Json, dumps
 from gateway.prompts.history import STYLES, HistoryStyle
 from gateway.prompts.template import ChatTemplate, TemplateError
 
@@ -43,9 +43,13 @@ class Source(ABC):
 class EngineSource(Source):
     def __init__(self, render: Callable[[list[Message], list[Tool]], str | None]) -> None:
         self._render = render
+        self._rendered: dict[bytes, str] = {}  # Each costs a request, and the probe asks for some several times.
 
     def render(self, messages: list[Message], tools: list[Tool]) -> str:
-        return self._render(messages, tools) or ""
+        key = dumps([messages, tools])
+        if key not in self._rendered:
+            self._rendered[key] = self._render(messages, tools) or ""
+        return self._rendered[key]
 
 
 class TemplateSource(Source):
