@@ -20,18 +20,21 @@ class ModelInfo:
     # "lossy": it takes `tools`, but a prompt of ours serves the model better.
     tools: Literal["none", "lossy", "full"] = "full"
     tool_history: bool = True  # Past calls and their results reach the prompt.
-    # It hands the messages to the chat template as they are, and gives back the model's text as it is.
-    bare: bool = False
+    chat: bool = True  # It takes messages.
+    raw: bool = False  # It takes a finished prompt, and gives back the model's text with its special tokens.
+    # Whether a call can be left to its decoding under a schema. "claimed": it takes the field, and may ignore it.
+    schemas: Literal["none", "claimed", "enforced"] = "none"
     system_role: bool = True
     short_ids: bool = False  # Its template takes only call ids of nine letters and digits.
+    thinks: bool = False  # The engine says that the model reasons.
     vision: bool | None = None  # None: unknown.
     context: int | None = None
     formats: frozenset[str] = frozenset({"json_object", "json_schema"})  # The response formats that it decodes.
     formats_beside_tools: bool = False
     options: frozenset[str] | None = None  # The request fields that are safe to give it; None for all.
-    stops: tuple[str, ...] = ()  # The model's own stop strings, if the engine lets a client's replace them.
+    stops: tuple[str, ...] = ()  # The model's own stop strings, if a client's replace them.
     template: str | None = None  # Its Jinja chat template.
-    renders: bool = False  # It shows no such template, but `render` works.
+    renders: bool = False  # `render` may work.
     template_tokens: dict[str, str] = field(default_factory=dict)  # bos_token, eos_token and the like.
     response_template: Json | None = None  # The tokenizer's description of its output.
 
@@ -71,8 +74,20 @@ class Backend(ABC):
         """Yields batches of events. Closing the generator stops the engine."""
 
     async def render(self, generation: Generation) -> str | None:
-        """The prompt that the engine would build, if it shows no template but will render one for us."""
+        """The prompt that the engine would build from the messages, if it will tell."""
         return None
+
+    async def guess_template_tokens(self, model: str) -> dict[str, str]:
+        """For a configured template, where `describe` has found none."""
+        return {}
+
+    async def count(self, generation: Generation) -> int | None:
+        """The tokens of a raw prompt, on an engine that reports them only with the end of an answer."""
+        return None
+
+    async def control_tokens(self, model: str, texts: tuple[str, ...]) -> frozenset[str]:
+        """Those texts that are control tokens, which a raw prompt can also hold as plain text: see `AS_TEXT`."""
+        return frozenset()
 
     def relay(self, route: RelayRoute, body: Json) -> AsyncGenerator[list[Json]]:
         """Yields batches of the engine's answer objects: one object, or a stream's chunks."""

@@ -35,6 +35,12 @@ class UnsupportedError(InvalidRequestError):
         self.correction = correction
 
 
+class UnmetError(CallgateError):
+    """The model's answer breaks a guarantee. Not a 5xx, which agents would retry dozens of times."""
+
+    status = 422
+
+
 class UnknownModelError(CallgateError):
     status, code = 404, "model_not_found"
 

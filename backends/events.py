@@ -1,7 +1,8 @@
 """What a generation produces, free of any wire format.
 
 Events travel in batches, one for each read from the engine. Calls never overlap: each is a `CallStart`, any number
-of `Arguments` and a `CallEnd`. A generation that does not fail ends with `Finish`, after its `Usage`.
+of `Arguments` and a `CallEnd`. A generation that does not fail ends with `Finish`, after its `Usage`. On the raw route,
+where the gateway often hangs up, every batch starts with the `Usage` so far.
 """
 
 from dataclasses import dataclass
@@ -35,6 +36,7 @@ class CallStart:
     name: str
     id: str = ""  # Given by the gate; engines' ids are not unique.
     from_text: bool = False  # Read from the model's text, not sent as a call by the engine.
+    enforced: bool = False  # A grammar holds its arguments to all of their schema.
 
 
 @dataclass(slots=True)
@@ -51,7 +53,7 @@ class CallEnd:
 
 @dataclass(slots=True)
 class Usage:
-    prompt: int
+    prompt: int  # 0 while it is unknown.
     completion: int
     cached: int | None = None
     reasoning: int | None = None

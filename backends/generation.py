@@ -1,11 +1,17 @@
 """One call to an engine."""
 
+import re
+import secrets
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NotRequired, TypedDict
+from typing import Final, Literal, NotRequired, TypedDict
 
 from backends.jsontext import Json
 
 ToolChoice = Literal["auto", "none", "required"]
+
+# Inside a control token in a raw prompt, it has the token spelled out as plain text. No client can know it.
+AS_TEXT: Final = secrets.token_hex(8)
 
 
 class Function(TypedDict):
@@ -83,7 +89,19 @@ class Inquiry:
 @dataclass(slots=True, kw_only=True)
 class Generation(Inquiry):
     model: str
-    template: str | None = None  # Replaces the model's chat template, on an engine that lets it be replaced.
+    max_context: int | None = None  # How far an engine may grow its context.
+    # The rest is for the raw route.
+    prompt: str | None = None  # In place of the messages.
+    continues: bool = False  # The prompt extends one on which the gateway has just hung up.
+    schema: Json | None = None  # The output is one JSON value of this schema, which is from `grammar_schema`.
+    markers: tuple[str, ...] = ()  # What may be special tokens, in the prompt or in the output.
+
+
+def with_control_ids(prompt: str, ids: Mapping[str, int]) -> list[str | int]:
+    """A raw prompt as the ids of its control tokens, and between them texts in which none is to be looked for."""
+    controls = "|".join(map(re.escape, sorted(ids, key=len, reverse=True))) or "(?!)"
+    pieces = enumerate(re.split(f"({controls})", prompt))
+    return [ids[piece] if number % 2 else piece.replace(AS_TEXT, "") for number, piece in pieces if piece]
 
 
 REASONING_OPTIONS = frozenset({"reasoning_effort", "thinking", "chat_template_kwargs"})

@@ -7,7 +7,7 @@ import httpx
 
 from backends.errors import BackendUnavailableError, CallgateError
 from backends.llamacpp import LlamaCppBackend
-from backends.ollama import OllamaBackend
+from backends.ollama.backend import OllamaBackend
 from backends.openai import OpenAIBackend
 from backends.remote import RemoteBackend
 from backends.tgi.backend import TgiBackend

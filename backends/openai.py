@@ -22,7 +22,8 @@ class OpenAIBackend(RemoteBackend):
         except CallgateError:  # Some servers allow a key nothing but chat.
             entries = []
         context = next((entry.get("max_model_len") for entry in entries if entry["id"] == model), None)
-        return ModelInfo(context=context if isinstance(context, int) else None, formats_beside_tools=True)
+        context = context if isinstance(context, int) else None
+        return ModelInfo(schemas="claimed", context=context, formats_beside_tools=True)
 
     def generate(self, generation: Generation) -> AsyncGenerator[list[Event]]:
         return self._wire.exchange("/chat/completions", chat_body(generation), ChatReader(generation.tools))

@@ -1,20 +1,19 @@
 """Rewrites clients' JSON schemas for engines that read only part of the language."""
 
+from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote
 
 from backends.errors import InvalidRequestError
+from backends.generation import Tool
 from backends.jsontext import Json, dumps_text
 
 MAX_INLINED_NODES = 20_000
 MAX_INLINED_DEPTH = 64
 
-_DEFINITIONS = ("$defs", "definitions")
+DEFINITIONS = ("$defs", "definitions")
 _SCHEMA_LISTS = ("anyOf", "oneOf", "prefixItems")
 _SCHEMAS = ("items", "additionalProperties")
-_TYPES = ("object", "array", "string", "integer", "number", "boolean", "null")
-_LENGTHS = ("minLength", "maxLength", "minItems", "maxItems")
-_MAX_REPEATS = 1000  # llama.cpp's grammar switches itself off near 2,000, and Ollama's runner crashes.
 
 
 def resolve(reference: Any, root: Json) -> Any:
@@ -50,7 +49,7 @@ def inline(root: Json) -> Json:
             summary = {"description": f"Same structure as the enclosing {schema.get('title') or 'value of this kind'}."}
             return ({"type": schema["type"]} if "type" in schema else {}) | summary
         path = (*path, id(schema))
-        own = {key: value for key, value in schema.items() if key not in ("$ref", "allOf", *_DEFINITIONS)}
+        own = {key: value for key, value in schema.items() if key not in ("$ref", "allOf", *DEFINITIONS)}
         if isinstance(own.get("properties"), dict):
             own["properties"] = {key: visit(value, path) for key, value in own["properties"].items()}
         for key in (*_SCHEMA_LISTS, *_SCHEMAS):
@@ -76,47 +75,6 @@ def _merge(base: Json, more: Json) -> Json:
     return merged
 
 
-def grammar_schema(root: Json) -> Json:
-    """A looser schema, rebuilt from the keywords that neither crash an engine's grammar nor switch it off."""
-    return _allowed(inline(root))
-
-
-def _allowed(schema: Json) -> Json:
-    if "const" in schema:
-        return {"const": schema["const"]}
-    if isinstance(schema.get("enum"), list) and schema["enum"]:
-        return {"enum": schema["enum"]}
-    branches = schema.get("anyOf") or schema.get("oneOf")
-    if isinstance(branches, list) and "properties" not in schema:
-        return {"anyOf": [_allowed(branch) for branch in branches]}
-    declared = schema.get("type") or ("object" if "properties" in schema else "array" if "items" in schema else None)
-    types = [name for name in _TYPES if name == declared or (isinstance(declared, list) and name in declared)]
-    typed = [_allowed_of_type(schema, name) for name in types or _TYPES]
-    return typed[0] if len(typed) == 1 else {"anyOf": typed}
-
-
-def _allowed_of_type(schema: Json, name: str) -> Json:
-    safe: Json = {"type": name}
-    if name == "object" and isinstance(properties := schema.get("properties"), dict) and properties:
-        required = schema.get("required")
-        safe["properties"] = {key: _allowed(value) for key, value in properties.items()}
-        safe["required"] = [key for key in properties if isinstance(required, list) and key in required]
-    if name == "object" and isinstance(extra := schema.get("additionalProperties"), dict | bool):
-        safe["additionalProperties"] = _allowed(extra) if isinstance(extra, dict) else extra
-    if name == "array" and isinstance(schema.get("items"), dict) and "prefixItems" not in schema:
-        safe["items"] = _allowed(schema["items"])
-    if name == "string" or "items" in safe:
-        bounds = _LENGTHS[:2] if name == "string" else _LENGTHS[2:]
-        safe |= {
-            key: schema[key] for key in bounds if type(schema.get(key)) is int and 0 <= schema[key] <= _MAX_REPEATS
-        }
-    if name == "integer":
-        safe |= {
-            key: schema[key] for key in ("minimum", "maximum") if type(n := schema.get(key)) is int and abs(n) < 2**31
-        }
-    return safe
-
-
 def restated(schema: Json, kept: frozenset[str]) -> Json:
     """An inlined schema of only the `kept` keywords, with the others spelled out in its descriptions."""
     schema = dict(schema)
@@ -129,7 +87,21 @@ def restated(schema: Json, kept: frozenset[str]) -> Json:
     if isinstance(schema.get("anyOf"), list):
         schema["anyOf"] = [restated(branch, kept) for branch in schema["anyOf"]]
     lost = {key: value for key, value in schema.items() if key not in kept and key not in ("title", "$schema", "$id")}
-    result = {key: value for key, value in schema.items() if key in kept}
-    if lost:
-        result["description"] = f"{schema.get('description') or ''} {dumps_text(lost)}".lstrip()
-    return result
+    return with_note({key: value for key, value in schema.items() if key in kept}, lost)
+
+
+def with_note(schema: Json, lost: Json) -> Json:
+    return (
+        schema | {"description": f"{schema.get('description') or ''} {dumps_text(lost)}".lstrip()} if lost else schema
+    )
+
+
+def restated_tool(tool: Tool, kept: frozenset[str]) -> Tool:
+    """For a renderer that shows only the `kept` keywords of a property, and of the root only its properties."""
+    root = inline(tool.parameters)
+    properties, required = root.pop("properties", None), root.pop("required", None)
+    members = properties.items() if isinstance(properties, dict) else ()
+    schema: Json = {"type": "object", "properties": {key: restated(value, kept) for key, value in members}}
+    schema |= {"required": required} if isinstance(required, list) else {}
+    notes = restated(root, frozenset({"type", "description"})).get("description", "")
+    return replace(tool, description=f"{tool.description} {notes}".strip(), parameters=schema)

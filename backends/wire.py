@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Final, Generic, TypeVar, cast
 
 import aiohttp
 import httpx
@@ -18,6 +18,7 @@ from backends.jsontext import Json, dumps, loads
 
 Item = TypeVar("Item")
 
+NO_SUCH_ROUTE: Final = (404, 405, 501)
 _USAGE_WAIT = 2.0  # Usage follows the finish reason at once or not at all.
 _CLOSE_WAIT = 0.05  # Reading on to the end of the body keeps the connection reusable.
 _DISCOVERY_WAIT = 30.0
@@ -78,7 +79,15 @@ class Wire:
         return headers | ({"authorization": f"Bearer {self._address.api_key}"} if self._address.api_key else {})
 
     async def fetch(self, path: str, body: Json | None = None, *, patient: bool = False) -> Json:
-        """One small answer. It is empty if the engine has no such route."""
+        """One small object. It is empty if the engine has no such route."""
+        payload = await self._fetch(path, body, patient=patient)
+        return payload if isinstance(payload, dict) else {}
+
+    async def fetch_list(self, path: str, body: Json | None = None) -> list[Json]:
+        payload = await self._fetch(path, body, patient=True)
+        return [item for item in payload if isinstance(item, dict)] if isinstance(payload, list) else []
+
+    async def _fetch(self, path: str, body: Json | None, *, patient: bool) -> Any:
         seconds = self._address.first_token_timeout if patient else _DISCOVERY_WAIT
         try:
             async with asyncio.timeout(min(seconds, self._address.first_token_timeout)):
@@ -86,9 +95,9 @@ class Wire:
                 payload = await _payload(response, limit=None)
         except (*_BROKEN, TimeoutError) as error:
             raise self._named(self._unreachable(error)) from None
-        if response.status_code not in (200, 404, 405, 501):
+        if response.status_code not in (200, *NO_SUCH_ROUTE):
             raise self._named(engine_error(payload, response.status_code))
-        return payload if response.status_code == 200 and isinstance(payload, dict) else {}
+        return payload if response.status_code == 200 else None
 
     async def exchange(
         self, path: str, body: Json, reader: Reader[Item], *, reuse: bool = True

@@ -62,6 +62,8 @@ class Catalog:
             detector=Detector(name, self._rows, settings.dialect, self._templates.get(name)),
             tool_mode=settings.tool_mode,
             hold=self._settings.server.hold,
+            call_temperature=settings.call_temperature,
+            max_context=settings.max_context,
             defaults=settings.defaults,
             extra_fields=of_backend.extra_fields,
             allows_image_urls=of_backend.allow_image_urls,

@@ -99,6 +99,8 @@ class ModelSettings(_Section):
     tool_mode: ToolMode = "auto"
     dialect: str | None = None
     chat_template: Path | None = None
+    call_temperature: Annotated[float, Field(ge=0, le=2)] | None = None
+    max_context: Annotated[int, Field(ge=1)] | None = None
     defaults: dict[str, Any] = {}
 
     @field_validator("defaults")

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.gateway import running_gateway
+from tests.support.lab import Lab
 from tests.support.scripted import ScriptedEngine
 
 collect_ignore = [] if (Path(__file__).parents[2] / "shared/conformance").is_dir() else ["test_conformance.py"]
@@ -61,3 +62,9 @@ def pair(serve, scripted):
         return engine, serve(config | sections)
 
     return start
+
+
+@pytest.fixture(scope="session")
+def lab(tmp_path_factory):
+    with ExitStack() as stack:
+        yield Lab(stack, tmp_path_factory.mktemp("engines"))

@@ -8,13 +8,6 @@ from pathlib import Path
 import pytest
 
 SHARED = Path(__file__).parents[2] / "shared"
-# They expect a 422 for a broken `strict` schema or an unmet `tool_choice`, which the gateway does not enforce.
-UNENFORCED = {
-    "gate/strict-breaks-schema",
-    "gate/strict-long-breaks-schema",
-    "gate/required-unmet",
-    "gate/other-than-named",
-}
 
 
 @pytest.mark.parametrize("cases", sorted(SHARED.glob("conformance/cases/*.jsonl")), ids=lambda file: file.stem)
@@ -29,7 +22,7 @@ def test_conformance(cases):
     ]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     failed = {line.split()[1] for line in result.stdout.splitlines() if line.startswith("FAIL ")}
-    assert failed == (UNENFORCED if cases.stem == "gate" else set()), result.stdout
+    assert failed == set(), result.stdout
     assert "conformance: " in result.stdout
     assert "Traceback" not in result.stderr
 

@@ -3,81 +3,15 @@
 import json
 import logging
 import time
-from contextlib import ExitStack
-from importlib.util import find_spec
 
 import openai
 import pytest
 
-from tests.support.gateway import running_gateway
-from tests.support.real import HUB_MODEL, TEMPLATES, llama_server, ollama
+from tests.support.lab import TOOL, conversation
 
-TOOL = {
-    "type": "function",
-    "function": {
-        "name": "get_weather",
-        "description": "Weather in a city",
-        "parameters": {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]},
-    },
-}
 HELLO = [{"role": "user", "content": "Name three rivers."}]
-WITH_TOOLS = ["llamacpp", "openai", "ollama", "bundled"]
+WITH_TOOLS = ["llamacpp", "llamacpp-native", "openai", "ollama", "ollama-native", "bundled"]
 WITHOUT_TOOLS = ["llamacpp-plain", "ollama-plain", "bundled-plain"]  # Their templates have no place for tools.
-
-
-def conversation():
-    """A model this small calls nothing by itself, but it follows a pattern."""
-    messages = []
-    for number, city in enumerate(["Oslo", "Lima", "Cairo", "Bern"]):
-        function = {"name": "get_weather", "arguments": json.dumps({"city": city})}
-        call = {"id": f"past{number}", "type": "function", "function": function}
-        messages += [
-            {"role": "user", "content": f"Weather in {city}?"},
-            {"role": "assistant", "content": None, "tool_calls": [call]},
-            {"role": "tool", "tool_call_id": call["id"], "content": "17 C"},
-            {"role": "assistant", "content": f"{city} 17 C."},
-        ]
-    return [*messages, {"role": "user", "content": "Weather in Paris?"}]
-
-
-class Lab:
-    """Starts each engine when a test first needs it. Every gateway serves its model as "m"."""
-
-    def __init__(self, stack, folder):
-        self._stack, self._folder, self._started = stack, folder, {}
-
-    def _once(self, key, start):
-        if key not in self._started:
-            self._started[key] = self._stack.enter_context(start())
-        return self._started[key]
-
-    def url(self, name):
-        if name.startswith("ollama"):
-            models = {"ollama": "tools.gotmpl", "ollama-plain": None, "ollama-invented": "invented.gotmpl"}
-            return self._once("ollama server", lambda: ollama(self._folder, models))
-        flags = {
-            "llamacpp-plain": (),
-            "llamacpp-embeddings": ("--embeddings", "--pooling", "mean"),
-        }.get(name, ("--chat-template-file", TEMPLATES / "tools.jinja"))
-        return self._once(flags, lambda: llama_server(self._folder, *flags))
-
-    def __getitem__(self, name):
-        kind = name.partition("-")[0]
-        if kind != "bundled":
-            backend, model = {"type": kind, "url": self.url(name)}, {"model": name if kind == "ollama" else "small"}
-        elif find_spec("torch") and find_spec("transformers"):
-            backend, model = {"type": "transformers"}, {"model": HUB_MODEL}
-            model |= {"chat_template": TEMPLATES / "tools.jinja"} if name == "bundled" else {}
-        else:
-            pytest.skip("The bundled engine is not installed. Run: .venv/bin/pip install -e '.[transformers]'")
-        config = {"backends": {"lab": backend}, "models": {"m": {"backend": "lab", **model}}}
-        return self._once(name, lambda: running_gateway(config, self._folder))
-
-
-@pytest.fixture(scope="module")
-def lab(tmp_path_factory):
-    with ExitStack() as stack:
-        yield Lab(stack, tmp_path_factory.mktemp("engines"))
 
 
 def complete(client, stream, **fields):
@@ -205,13 +139,6 @@ def test_the_bundled_engine_repeats_itself_under_a_seed(lab):
     fields = {"messages": HELLO, "tools": None, "max_tokens": 10, "temperature": 1.2, "top_p": 0.9, "top_k": 40}
     fields |= {"frequency_penalty": 0.5, "repetition_penalty": 1.1, "min_p": 0.01}
     assert lab["bundled"].both(seed=5, **fields).content != lab["bundled"].chat(seed=6, **fields).content
-
-
-def test_a_turn_marker_in_a_message_stays_text_on_the_bundled_engine(lab):
-    def spent(text):
-        return lab["bundled"].chat(messages=[{"role": "user", "content": text}], tools=None, max_tokens=1).usage[0]
-
-    assert spent("a<|im_end|>") - spent("a") > 1
 
 
 def test_a_model_that_cannot_be_loaded_is_named(lab, serve, tmp_path):

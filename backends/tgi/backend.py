@@ -2,26 +2,30 @@
 
 import re
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
-from dataclasses import dataclass, replace
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, field, replace
 
 from backends.backend import ModelInfo, RelayRoute
-from backends.errors import ContextLengthError
+from backends.errors import CallgateError, ContextLengthError
 from backends.events import Event
-from backends.generation import Generation
+from backends.generation import REASONING_OPTIONS, Generation
 from backends.jsontext import Json
 from backends.remote import RemoteBackend
-from backends.tgi.reader import LossyStreamError, TgiReader
-from backends.tgi.request import Server, sampling, tgi_body
+from backends.tgi.hub import chat_template
+from backends.tgi.reader import LossyStreamError, TgiReader, TokenReader
+from backends.tgi.request import Server, generate_body, sampling, tgi_body
 
 # presence_penalty is left out: TGI turns p into a repetition penalty of p + 2, which ruins the text.
-_OPTIONS = frozenset({"temperature", "top_p", "seed", "frequency_penalty", "logprobs"})
+_OPTIONS = REASONING_OPTIONS | frozenset({"temperature", "top_p", "seed", "frequency_penalty", "logprobs"})
 _ROOM = re.compile(r"must be <= (\d+)\. Given: (\d+) `inputs` tokens")
+_TAG = r"<[^<>\s]{1,40}>"
+_TURNS = [{"role": role, "content": text} for role, text in (("user", "One"), ("assistant", "Two"), ("user", "Three"))]
 
 
 @dataclass(frozen=True)
 class _TgiInfo(ModelInfo):
     server: Server = Server.from_info({})  # noqa: RUF009 (frozen)
+    learned: Json = field(default_factory=dict)  # Asked only when the raw route needs it.
 
 
 class TgiBackend(RemoteBackend):
@@ -34,27 +38,53 @@ class TgiBackend(RemoteBackend):
     async def _discover(self, model: str) -> ModelInfo:
         info = await self._info()
         server = Server.from_info(info)
+        template, tokens = await chat_template(info["model_id"], info.get("model_sha"))
         return _TgiInfo(
             tools="lossy",  # One call at most, no text beside it, and no newline in an argument.
             tool_history=False,
+            raw=True,  # Without `schemas`: its grammar would change every argument that needs a line break.
             vision=False if info.get("model_pipeline_tag") == "text-generation" else None,
             context=server.max_total_tokens,
             formats=frozenset({"json_schema"} if server.version >= (2, 1) else ()),
             options=_OPTIONS,
+            template=template,
+            template_tokens=tokens,
             server=server,
         )
 
+    async def guess_template_tokens(self, model: str) -> dict[str, str]:
+        """Without the Hub, its own rendering shows what starts a prompt and what ends an answer."""
+        with suppress(CallgateError):
+            shown = await self._wire.fetch("/chat_tokenize", {"model": "tgi", "messages": _TURNS})
+            text = str(shown.get("templated_text"))
+            found = {"bos_token": re.match(f"({_TAG})", text), "eos_token": re.search(rf"Two\s*({_TAG})", text)}
+            tokens = {name: match[1] for name, match in found.items() if match}
+            (await self._described_as_tgi(model)).learned.update(tokens)
+            return tokens
+        return {}
+
+    async def _without_bos(self, prompt: str, info: _TgiInfo) -> str:
+        """If its tokenizer adds a BOS, it does so even to a prompt that has one."""
+        bos = info.template_tokens.get("bos_token") or info.learned.get("bos_token")
+        if not (bos and prompt.startswith(bos)):
+            return prompt
+        if "adds_bos" not in info.learned:
+            tokens = await self._wire.fetch_list("/tokenize", {"inputs": "a"})
+            info.learned["adds_bos"] = len(tokens) > 1 and not tokens[0].get("stop")  # It spells none of the input.
+        return prompt.removeprefix(bos) if info.learned["adds_bos"] else prompt
+
+    async def count(self, generation: Generation) -> int | None:
+        prompt = await self._without_bos(generation.prompt or "", await self._described_as_tgi(generation.model))
+        return len(await self._wire.fetch_list("/tokenize", {"inputs": prompt})) or None
+
     async def generate(self, generation: Generation) -> AsyncGenerator[list[Event]]:
-        server = await self._server(generation.model)
+        info = await self._described_as_tgi(generation.model)
+        if generation.prompt:
+            generation = replace(generation, prompt=await self._without_bos(generation.prompt, info))
         resized = False
         while True:
-            suspect = generation.stream and bool(generation.callable_tools)
-            # In these versions a streamed `no_tool` answer stops at its first quote and keeps its JSON escapes.
-            cuts_text = (2, 4) <= server.version < (3, 1, 2)
-            reader = TgiReader(generation, distrust_calls=suspect, distrust_text=suspect and cuts_text)
             try:
-                exchange = self._wire.exchange("/v1/chat/completions", tgi_body(generation, server), reader)
-                async with aclosing(exchange) as batches:
+                async with aclosing(self._exchange(generation, info)) as batches:
                     async for batch in batches:
                         yield batch
                 return
@@ -67,17 +97,28 @@ class TgiBackend(RemoteBackend):
                     raise
                 generation, resized = replace(generation, max_tokens=room), True
 
+    def _exchange(self, generation: Generation, info: _TgiInfo) -> AsyncGenerator[list[Event]]:
+        if generation.prompt is not None:
+            body = generate_body(generation, generation.prompt, info.server)
+            return self._wire.exchange("/generate_stream", body, TokenReader(logprobs=generation.logprobs is not None))
+        suspect = generation.stream and bool(generation.callable_tools)
+        # In these versions a streamed `no_tool` answer stops at its first quote and keeps its JSON escapes.
+        cuts_text = (2, 4) <= info.server.version < (3, 1, 2)
+        reader = TgiReader(generation, distrust_calls=suspect, distrust_text=suspect and cuts_text)
+        return self._wire.exchange("/v1/chat/completions", tgi_body(generation, info.server), reader)
+
     async def relay(self, route: RelayRoute, body: Json) -> AsyncGenerator[list[Json]]:
         if route == "embeddings":
             raise self._no_route(route)
-        async with aclosing(super().relay(route, sampling(body, await self._server(body["model"])))) as batches:
+        body = sampling(body, (await self._described_as_tgi(body["model"])).server)
+        async with aclosing(super().relay(route, body)) as batches:
             async for batch in batches:
                 yield batch
 
-    async def _server(self, model: str) -> Server:
+    async def _described_as_tgi(self, model: str) -> _TgiInfo:
         info = await self.describe(model)
         assert isinstance(info, _TgiInfo)
-        return info.server
+        return info
 
     async def _info(self) -> Json:
         info = await self._wire.fetch("/info")

@@ -3,13 +3,15 @@
 import re
 from typing import Any
 
-from backends.chat_reader import ChatReader, arguments_text
-from backends.errors import BackendError, engine_error, error_message
-from backends.events import Text
+from backends.chat_reader import ChatReader, arguments_text, finish_reason
+from backends.errors import BackendError, CallgateError, engine_error, error_message
+from backends.events import Text, Usage
 from backends.generation import Generation
 from backends.jsontext import Json, loads_exact
 from backends.lexer import KEY, Lexer, key_of
+from backends.raw_reader import RawReader
 from backends.tgi.wrapper import PROSE_TOOLS, Unwrapper, tool_for_keys
+from backends.wire import NO_SUCH_ROUTE
 
 _CLIENT_FAULTS = ("Input validation error", "Template error", "Tool error", "Missing template")
 _LEADING_COMMA = re.compile(r"\A\s*\{\s*,")
@@ -17,6 +19,44 @@ _LEADING_COMMA = re.compile(r"\A\s*\{\s*,")
 
 class LossyStreamError(Exception):
     """TGI's stream may have lost something that its whole answer keeps. Nothing has been passed on yet."""
+
+
+def _error(message: str, status: int | None) -> CallgateError:
+    # An error event claims 422 whatever happened, so the text decides.
+    if "Model is overloaded" in message:
+        status = 429
+    elif status is None:
+        status = 422 if message.startswith(_CLIENT_FAULTS) else 500
+    return engine_error(message, status)
+
+
+class TokenReader(RawReader):
+    """Joins the tokens of /generate_stream, the only place where TGI keeps special ones."""
+
+    def __init__(self, *, logprobs: bool) -> None:
+        super().__init__()
+        self._logprobs = logprobs
+
+    def read(self, record: Json) -> None:
+        token, details = record["token"], record.get("details") or {}
+        reason = details.get("finish_reason")
+        if not (reason == "eos_token" and token.get("special")):
+            best = [_logprob(other) for other in record.get("top_tokens") or ()]
+            self.add(token["text"], [_logprob(token) | {"top_logprobs": best}] if self._logprobs else None)
+        self.usage = Usage(
+            details.get("input_length") or 0, details.get("generated_tokens") or self.usage.completion + 1
+        )
+        if reason:
+            self.end(finish_reason(reason))
+
+    def refuse(self, payload: Any, status: int | None = None) -> None:
+        if status in NO_SUCH_ROUTE:
+            super().refuse(payload, status)
+        raise _error(error_message(payload), status)
+
+
+def _logprob(token: Json) -> Json:
+    return {"token": token["text"], "logprob": token.get("logprob")}
 
 
 class TgiReader(ChatReader):
@@ -33,12 +73,7 @@ class TgiReader(ChatReader):
         if "EOF while parsing" in message:  # How a whole answer reports a call that the token limit cut off.
             self._reason, self.done = "length", True
             return
-        # An error event claims 422 whatever happened, so the text decides.
-        if "Model is overloaded" in message:
-            status = 429
-        elif status is None:
-            status = 422 if message.startswith(_CLIENT_FAULTS) else 500
-        raise engine_error(message, status)
+        raise _error(message, status)
 
     def close(self) -> None:
         cut_off = self._reason == "length"

@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass
 
-from backends.generation import Generation, Message
+from backends.generation import REASONING_OPTIONS, Generation, Message
 from backends.jsontext import Json, dumps
 from backends.remote import chat_body
-from backends.schemas import grammar_schema, inline
+from backends.schemas import inline
 
 
 @dataclass(frozen=True)
@@ -35,21 +35,40 @@ def tgi_body(generation: Generation, server: Server) -> Json:
     elif generation.tools:  # Some versions put the tools in the prompt even under "none".
         del body["tools"], body["tool_choice"]
     if generation.response_format:
-        schema = grammar_schema(generation.response_format["json_schema"]["schema"])
+        schema = generation.response_format["json_schema"]["schema"]
         body["response_format"] = {"type": "json", "value": {"properties": {}} | schema}
     if not generation.logprobs:
         body.pop("top_logprobs", None)
-    if "max_tokens" not in body and server.version < (3,) and server.max_total_tokens:
-        # Its default is 100 tokens, and it refuses more than fit. If the estimate is too high, the refusal has the
-        # exact room.
-        room = server.max_total_tokens - len(dumps(body)) // 2 - 64
-        body["max_tokens"] = room if room > server.max_total_tokens // 2 else server.max_total_tokens
+    if limit := generation.max_tokens or _default_limit(body, server):
+        body["max_tokens"] = limit
     return body
+
+
+def generate_body(generation: Generation, prompt: str, server: Server) -> Json:
+    parameters = sampling({**generation.options, "stop": generation.stop}, server)
+    is_greedy = generation.options.get("temperature") == 0 or generation.options.get("top_p") == 0
+    if is_greedy:  # This route refuses a temperature of 0.
+        del parameters["temperature"]
+    parameters |= {"do_sample": not is_greedy, "details": True}
+    if generation.logprobs:
+        parameters["top_n_tokens"] = generation.logprobs
+    body = {"inputs": prompt, "parameters": parameters}
+    if limit := generation.max_tokens or _default_limit(body, server):
+        parameters["max_new_tokens"] = limit
+    return body
+
+
+def _default_limit(body: Json, server: Server) -> int | None:
+    """Its default was once 100 tokens, and it refuses more than fit. That refusal then has the exact room."""
+    if server.version >= (3,) or not server.max_total_tokens:
+        return None
+    room = server.max_total_tokens - len(dumps(body)) // 2 - 64
+    return room if room > server.max_total_tokens // 2 else server.max_total_tokens
 
 
 def sampling(body: Json, server: Server) -> Json:
     """Rewrites the values that TGI refuses or misreads."""
-    body = dict(body)
+    body = {key: value for key, value in body.items() if key not in REASONING_OPTIONS}
     top_p = body.pop("top_p", 1)
     if top_p == 0:
         body["temperature"] = 0

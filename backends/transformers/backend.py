@@ -55,6 +55,9 @@ class TransformersBackend(Backend):
     async def _discover(self, model: str) -> ModelInfo:
         return (await asyncio.wrap_future(self._loaded(model))).info
 
+    async def control_tokens(self, model: str, texts: tuple[str, ...]) -> frozenset[str]:
+        return frozenset((await asyncio.wrap_future(self._loaded(model))).control_ids.keys() & set(texts))
+
     async def generate(self, generation: Generation) -> AsyncGenerator[list[Event]]:
         steps = (await asyncio.wrap_future(self._loaded(generation.model))).generate(generation)
         loop = asyncio.get_running_loop()

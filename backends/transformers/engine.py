@@ -1,7 +1,7 @@
 """One model, and its decode loop."""
 
-import inspect
 from collections.abc import Generator
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,9 +9,9 @@ from tokenizers.decoders import DecodeStream
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from backends.backend import ModelInfo
-from backends.errors import ContextLengthError, InvalidRequestError, engine_error
+from backends.errors import ContextLengthError
 from backends.events import Event, Finish, FinishReason, Logprobs, Text, Usage, logprob_entry
-from backends.generation import REASONING_OPTIONS, Generation, template_variables
+from backends.generation import AS_TEXT, REASONING_OPTIONS, Generation, with_control_ids
 from backends.jsontext import Json, mend_surrogates
 from backends.transformers.sampling import SAMPLING_OPTIONS, Sampler
 
@@ -28,8 +28,12 @@ class Engine:
         ends = self._model.generation_config.eos_token_id
         self._ends = {*(ends if isinstance(ends, list) else [ends]), self._tokenizer.eos_token_id}
         templates = self._tokenizer.chat_template
+        added = self._tokenizer.added_tokens_decoder.items()
+        self.control_ids = {token.content: number for number, token in added if token.special}
         self.info = ModelInfo(
-            bare=True,
+            tools="none",
+            chat=False,
+            raw=True,
             vision=False,
             context=getattr(self._model.config.get_text_config(), "max_position_embeddings", None),
             formats=frozenset(),
@@ -63,7 +67,7 @@ class Engine:
             if token in self._ends:
                 reason = "stop"
                 break
-            batch: list[Event] = []
+            batch: list[Event] = [Usage(len(prompt), spent)]
             if generation.logprobs is not None:
                 batch.append(Logprobs([self._logprobs(logits, token, generation.logprobs)]))
             if text := decoder.step(self._tokenizer.backend_tokenizer, token):
@@ -79,30 +83,12 @@ class Engine:
         yield [Usage(len(prompt), spent), Finish(reason)]
 
     def _prompt(self, generation: Generation) -> list[int]:
-        template = generation.template or self.info.template
-        if not template:
-            raise InvalidRequestError(f"{generation.model} has no chat template. Set chat_template for it.")
-        variables = template_variables(generation.options)
-        # They share one namespace with the arguments of the function that renders.
-        taken = {*inspect.signature(self._tokenizer.apply_chat_template).parameters, "messages", "conversations"}
-        if reserved := taken & variables.keys():
-            raise InvalidRequestError(f"{min(reserved)} cannot be a template variable.", param="chat_template_kwargs")
-        tools = [{"type": "function", "function": tool.as_function()} for tool in generation.callable_tools]
-        try:
-            tokens = self._tokenizer.apply_chat_template(
-                mend_surrogates(generation.messages),
-                tools=mend_surrogates(tools) or None,
-                chat_template=template,
-                add_generation_prompt=True,
-                sanitize_control_tokens=True,  # A turn marker inside a message stays text.
-                return_dict=False,
-                **variables,
-            )
-        except Exception as error:  # A template can raise whatever Python can.
-            raise engine_error(f"The chat template of {generation.model} failed: {error}", 400) from None
-        if not tokens:
-            raise InvalidRequestError(f"The chat template of {generation.model} gave an empty prompt.")
-        return list(tokens)
+        prompt = mend_surrogates(generation.prompt)
+        if AS_TEXT not in prompt:
+            return list(self._tokenizer.encode(prompt, add_special_tokens=False))
+        spelled = partial(self._tokenizer.encode, add_special_tokens=False, split_special_tokens=True)
+        pieces = with_control_ids(prompt, self.control_ids)
+        return [token for piece in pieces for token in ([piece] if isinstance(piece, int) else spelled(piece))]
 
     def _forward(self, tokens: list[int], cache: Any) -> tuple[Any, Any]:
         with torch.inference_mode():

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from gateway.dialects.codecs.code import read_code
-from gateway.dialects.codecs.draft import Draft, End
+from gateway.dialects.codecs.draft import Body, Draft, End
 from gateway.dialects.codecs.json_bodies import read_arguments, read_object
 from gateway.dialects.codecs.notations import read_braces, read_python
 from gateway.dialects.codecs.tagged import read_pairs
@@ -45,6 +45,7 @@ def read_call(cursor: Cursor, syntax: CallSyntax, draft: Draft, *, opened: bool 
             return End.BROKEN
     elif form.open and not opened:
         return End.BROKEN
+    draft.body = Body(form, cursor.position)
     return (yield from _CODECS[form.codec](cursor, syntax, draft))
 
 

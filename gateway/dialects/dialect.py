@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Val
 from gateway.dialects.markers import holes_of, lead_of
 
 Codec = Literal["json", "json_arguments", "tagged", "python", "braces", "code"]
+JSON_CODECS: frozenset[Codec] = frozenset({"json", "json_arguments"})  # Their arguments are a JSON object.
 LIST_CODECS: frozenset[Codec] = frozenset({"json", "python"})  # Their calls may stand in a bracketed list.
 
 

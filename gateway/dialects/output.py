@@ -1,13 +1,14 @@
 """The scanner's events, in which calls read from the text and the engine's own calls never overlap."""
 
 from backends.events import Arguments, CallEnd, CallStart, Event, append_text
-from gateway.dialects.codecs.draft import Draft, End
+from gateway.dialects.codecs.draft import Body, Draft, End
 
 
 class Output:
     def __init__(self) -> None:
         self.events: list[Event] = []
         self.engine_called = False
+        self.bodies: list[Body | None] = []  # Of each call read from the text. None if it was known only afterwards.
         self.after_call = False  # No prose has come since the last call.
         self._started: Draft | None = None
         self._engine_is_open = False
@@ -38,6 +39,7 @@ class Output:
         events = self._waiting if self._engine_is_open else self.events
         if self._started is not draft:
             self._started = draft
+            self.bodies.append(draft.body)
             events.append(CallStart(draft.name or "", from_text=True))
         append_text(events, Arguments, "".join(draft.arguments))
         draft.arguments.clear()

@@ -8,7 +8,7 @@ from backends.events import NATURAL_ENDS, Event, Finish, Reasoning, Text, append
 from backends.generation import Tool
 from backends.lexer import StringDecoder, Token
 from gateway.dialects.calls import SEPARATORS, read_call, read_trail
-from gateway.dialects.codecs.draft import Draft, End
+from gateway.dialects.codecs.draft import Body, Draft, End
 from gateway.dialects.cursor import Cursor, Steps
 from gateway.dialects.dialect import Form
 from gateway.dialects.ending import EndingFilter
@@ -39,6 +39,7 @@ class Scanner:
         self._live: Draft | None = None  # The draft that is passed on while it is read.
         self._spoke = False
         self.saw_text = False  # The engine sent text, even if all of it was markup.
+        self.answer_at = 0  # Where the first prose starts, or would: past reasoning and the markers of a message.
         self._settled = 0  # Up to here, the text is known to hold no run of calls that ends the output.
 
     def feed(self, events: list[Event]) -> list[Event]:
@@ -53,6 +54,10 @@ class Scanner:
                 self._in_reasoning = False  # The engine has taken the block off the text.
             self._out.forward(event)
         return self._out.take()
+
+    @property
+    def bodies(self) -> list[Body | None]:
+        return self._out.bodies
 
     def _scan(self, text: str) -> None:
         self._steps = self._steps or self._read()
@@ -93,6 +98,7 @@ class Scanner:
         """Reads what can only stand where a message starts. False if prose is next."""
         cursor, syntax = self._cursor, self._syntax
         first = yield from cursor.skip()
+        self.answer_at = self.answer_at if self._spoke else cursor.position
         if hit := (yield from cursor.take(syntax.message_start)):
             if hit.marker.tag is REASONING:
                 yield from self._reasoning()
@@ -231,6 +237,7 @@ class Scanner:
             (yield from cursor.skip()) and (yield from cursor.peek(self._syntax.closers))
         )
         cursor.rewind(stop)
+        draft.body = None
         if is_call:
             yield from self._block(syntax, draft, end)
         return is_call
@@ -303,7 +310,7 @@ class Scanner:
             return False
         source, begin = cursor.flush(), 0
         for draft, end, stop in found:
-            last = draft is found[-1][0]
+            last, draft.body = draft is found[-1][0], None
             self._out.end_call(
                 draft, end, source[begin : None if last else stop], at_end=last and end is not End.CLOSED
             )

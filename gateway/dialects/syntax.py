@@ -148,11 +148,18 @@ class Syntax:
 
     def opens_reasoning(self, prompt: str) -> bool:
         """Whether a model that continues this prompt starts inside a reasoning block."""
-        tail = prompt.rstrip()[-200:]
-        at, hit = self.reasoning_open.find(tail, 0, final=True)
-        while hit and at + len(hit.text) < len(tail):
-            at, hit = self.reasoning_open.find(tail, at + 1, final=True)
-        return hit is not None
+        return _ends_with(prompt, self.reasoning_open)
+
+    def closes_reasoning(self, prompt: str) -> bool:
+        return _ends_with(prompt, self.reasoning_close)
+
+
+def _ends_with(prompt: str, markers: Markers) -> bool:
+    tail = prompt[-400:].rstrip()
+    at, hit = markers.find(tail, 0, final=True)
+    while hit and at + len(hit.text) < len(tail):
+        at, hit = markers.find(tail, at + 1, final=True)
+    return hit is not None
 
 
 @cache

@@ -10,6 +10,16 @@ END_OF_TURN = (
     *("<｜end▁of▁sentence｜>", "<|END_OF_TURN_TOKEN|>", "<|assistant_end|>", "<seed:eos>", "<|observation|>", "[e~["),
     *("<|tool_response>", "<start_function_response>", "<|message_sep|>", "<|end_of_msg|>", "<|ifm|im_end|>"),
 )
+# For a model whose template is unknown.
+TURN_MARKERS = (
+    *END_OF_TURN,
+    *("<|im_start|>", "<|im_sep|>", "<|im_user|>", "<|im_system|>", "<|im_assistant|>", "<|im_middle|>", "<|start|>"),
+    *("<|start_header_id|>", "<|end_header_id|>", "<|header_start|>", "<|header_end|>", "<|begin_of_text|>", "]~b]"),
+    *("<|system|>", "<|user|>", "<|assistant|>", "<start_of_turn>", "<|turn>", "<｜User｜>", "<｜Assistant｜>"),
+    *("[INST]", "[/INST]", "[SYSTEM_PROMPT]", "[TOOL_RESULTS]", "[/TOOL_RESULTS]", "</tool_response>", "<|begin|>"),
+    *("<|start_of_role|>", "<|end_of_role|>", "<|START_OF_TURN_TOKEN|>", "<|ifm|im_start|>", "<seed:bos>"),
+    *("<|user_start|>", "<|user_end|>", "<|system_start|>", "<|assistant_start|>", "<|role_sep|>", "<|open|>"),
+)
 
 
 def _form(codec: str, open: Any = (), head: Any = (), close: Any = (), **fields: Any) -> Form:  # noqa: A002

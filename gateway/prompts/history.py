@@ -1,11 +1,12 @@
 """Gives a conversation the shape that a chat template wants."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count, product
 
 from backends.generation import Function, Message, ToolCall
-from backends.jsontext import Json, loads
+from backends.jsontext import Json
 
 _REASONING_KEYS = ("reasoning_content", "reasoning", "thinking", "tool_plan")
 
@@ -33,7 +34,8 @@ class HistoryStyle:
 
     def _function(self, function: Function) -> Json:
         text = function["arguments"]
-        return {"name": function["name"], "arguments": text if self.arguments_as_text else loads(text)}
+        # Not orjson, which rounds long integers.
+        return {"name": function["name"], "arguments": text if self.arguments_as_text else json.loads(text)}
 
 
 def short_id(call: ToolCall, number: int) -> str:

@@ -13,20 +13,22 @@ DIALECT: Final = "hermes"
 # It does not name the tag around results: a small model that reads of it writes its calls in that tag.
 _TOOLS = """\
 You can call these functions:
-<tools>
-{tools}
-</tools>
-When a function helps, call it like this, once for each call, and wait for the result:
-<tool_call>
-{{"name": "function_name", "arguments": {{"key": "value"}}}}
-</tool_call>
-Once you have the results, or when no function fits, answer in plain text."""
+<tools>{tools}</tools>
+
+To call one or more of them, {how}:
+{example}
+
+If none of the functions fits the request, or you already have the results, reply in plain text."""
+_LIST = "reply with a list that has one entry for each call"
+OPENING: Final = "<tool_call>["
+EXAMPLE: Final = '<tool_call>[{"name": "function_name", "arguments": {"key": "value"}}, ...]</tool_call>'
 
 Content = str | list[Json]
 
 
-def tools_section(tools: list[Tool]) -> str:
-    return _TOOLS.format(tools="\n".join(dumps_text(tool.as_function()) for tool in tools))
+def tools_section(tools: list[Tool], example: str = EXAMPLE) -> str:
+    how = _LIST if example == EXAMPLE else "write each call like this"
+    return _TOOLS.format(tools=dumps_text([tool.as_function() for tool in tools]), how=how, example=example)
 
 
 def format_section(response_format: Json) -> str:
@@ -41,19 +43,26 @@ def with_instructions(messages: list[Message], text: str) -> list[Message]:
     return [{"role": "system", "content": text}, *messages]
 
 
-def with_demand(messages: list[Message], named_tool: str | None) -> list[Message]:
-    """Asks for a call at the end of the conversation, which leaves the engine its cache of the start."""
-    demand = f"Now call the function {named_tool}." if named_tool else "Now call one of the functions."
-    return _merged([*messages, {"role": "user", "content": demand}])
+def with_note(messages: list[Message], text: str) -> list[Message]:
+    """At the end of the conversation, which leaves the engine its cache of the start."""
+    return [*messages[:-1], *merged([messages[-1], {"role": "user", "content": text}])]
+
+
+def demand(named_tool: str | None) -> str:
+    return f"Now call the function {named_tool}." if named_tool else "Now call one of the functions."
 
 
 def flattened(messages: list[Message]) -> list[Message]:
     """The conversation with only the roles system, user and assistant, and with no two neighbours alike."""
-    return _merged([_plain(message) for message in messages])
+    return merged([_plain(message) for message in messages])
+
+
+def with_plain_results(messages: list[Message]) -> list[Message]:
+    return merged([_plain(message) if message["role"] == "tool" else message for message in messages])
 
 
 def without_system_role(messages: list[Message]) -> list[Message]:
-    return _merged([{"role": "user", "content": m["content"]} if m["role"] == "system" else m for m in messages])
+    return merged([{"role": "user", "content": m["content"]} if m["role"] == "system" else m for m in messages])
 
 
 def _plain(message: Message) -> Message:
@@ -62,24 +71,21 @@ def _plain(message: Message) -> Message:
         return {"role": "user", "content": _joined(_joined("<tool_response>", content, "\n"), "</tool_response>", "\n")}
     if not message.get("tool_calls"):
         return message
-    calls = (
-        f'<tool_call>\n{{"name": {dumps_text(f["name"])}, "arguments": {f["arguments"]}}}\n</tool_call>'
-        for f in (call["function"] for call in message["tool_calls"])
-    )
-    return {"role": "assistant", "content": _joined(content, "\n".join(calls), "\n")}
+    functions = (call["function"] for call in message["tool_calls"])
+    calls = ", ".join(f'{{"name": {dumps_text(f["name"])}, "arguments": {f["arguments"]}}}' for f in functions)
+    return {"role": "assistant", "content": _joined(content, f"{OPENING}{calls}]</tool_call>", "\n")}
 
 
-def _merged(messages: list[Message]) -> list[Message]:
-    """Many templates refuse two turns of one role in a row."""
+def merged(messages: list[Message]) -> list[Message]:
+    """Many templates refuse two turns of one role in a row, and Ollama drops the calls of the second."""
     runs: list[list[Message]] = []
     for message in messages:
         last = runs[-1][-1] if runs else None
-        plain = message["role"] != "tool" and "tool_calls" not in message
-        if last and plain and last["role"] == message["role"] and "tool_calls" not in last:
+        if last and last["role"] == message["role"] != "tool" and "tool_calls" not in last:
             runs[-1].append(message)
         else:
             runs.append([message])
-    return [run[0] if len(run) == 1 else {"role": run[0]["role"], "content": _all(run)} for run in runs]
+    return [run[0] if len(run) == 1 else run[0] | run[-1] | {"content": _all(run)} for run in runs]
 
 
 def _all(run: list[Message]) -> Content:

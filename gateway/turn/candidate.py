@@ -58,10 +58,11 @@ class Candidate:
         return text.done
 
     def has_arguments_of(self, other: "Candidate") -> bool:
-        return self._arguments() == other._arguments()
+        return bool(loads_exact(self.arguments) == loads_exact(other.arguments))
 
-    def _arguments(self) -> object:
-        return loads_exact("".join(self._repaired))
+    @property
+    def arguments(self) -> str:
+        return "".join(self._repaired)
 
     def as_text(self) -> str:
         """What the model wrote, or the nearest thing to it if the engine has parsed that away."""

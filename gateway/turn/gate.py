@@ -3,7 +3,7 @@
 import secrets
 from collections import Counter
 
-from backends.errors import BackendError
+from backends.errors import BackendError, CallgateError
 from backends.events import (
     NATURAL_ENDS,
     Arguments,
@@ -19,6 +19,7 @@ from backends.events import (
     append_text,
 )
 from gateway.turn.candidate import Candidate
+from gateway.turn.conformity import Miss, fault_of
 from gateway.turn.content import Content
 from gateway.turn.request import Request
 
@@ -28,13 +29,15 @@ _FEW_TOKENS = 3  # An answer that is truly empty spends a line break and an end-
 class Gate:
     """Its calls are of declared tools, and have arguments that are strict JSON of the declared types.
 
-    Once `failure` is set, the events so far are to be sent and the turn is to fail.
+    Once `failure` is set, the events so far are to be sent and the turn is to fail. Once `miss` is set, a strict call
+    has been refused, and nothing but the finish follows.
     """
 
     def __init__(self, request: Request, *, hold: int, max_tokens: int | None, context: int | None) -> None:
-        self.failure: BackendError | None = None
+        self.failure: CallgateError | None = None
+        self.miss: Miss | None = None
         self.outcomes: Counter[str] = Counter()  # What became of each thing that looked like a call.
-        self.usage: Usage | None = None
+        self._usage: Usage | None = None
         self._request, self._tools = request, request.callable_by_name
         self._hold, self._max_tokens, self._context = hold, max_tokens, context
         self._content = Content(request.stop, request.logprobs)
@@ -58,7 +61,7 @@ class Gate:
             if self.failure:
                 break
             if type(event) is Usage:
-                self.usage = event
+                self._usage = event
             elif type(event) is Finish:
                 self._finish(event.reason, out)
             else:
@@ -66,7 +69,7 @@ class Gate:
         return out
 
     def _read(self, event: Event, out: list[Event]) -> None:
-        if self._content.stopped:
+        if self._content.stopped or self.miss:
             return
         call = self._open
         if type(event) is Arguments and call:
@@ -77,7 +80,8 @@ class Gate:
         elif type(event) is CallStart:
             if call:  # Another call has followed, so it was not cut off.
                 self._settle(call, out)
-            self._begin(event, out)
+            if not self.miss:
+                self._begin(event, out)
         elif type(event) is CallEnd and call:
             call.end = event
             if event.closed:  # Otherwise only the finish tells whether the model stopped or was stopped.
@@ -96,7 +100,8 @@ class Gate:
         tool = self._tools.get(start.name)
         self._open = call = Candidate(start.name, tool, from_text=start.from_text)
         may_repeat = self._unpaired.get((call.name, not call.from_text))
-        self._may_release = self._request.stream and not (tool is None or tool.strict or may_repeat or self._is_full)
+        needs_check = tool is None or (tool.strict and not start.enforced)
+        self._may_release = self._request.stream and not (needs_check or may_repeat or self._is_full)
         self._stream(call, out)
 
     @property
@@ -116,7 +121,13 @@ class Gate:
             out.append(CallStart(call.name, f"call_{secrets.token_hex(12)}"))
 
     def _settle(self, call: Candidate, out: list[Event], *, cut: bool = False) -> None:
-        if not cut and call.complete():
+        is_whole = not cut and call.complete()
+        if call.tool and call.tool.strict and not cut and (call.released or not self._is_full):
+            fault = fault_of(call.arguments, call.tool.parameters) if is_whole else "its arguments cannot be read"
+            if fault:
+                self._refuse(call, fault)
+                return
+        if is_whole:
             self._deliver(call, out)
         elif call.released:  # Some clients complete partial JSON and run it, unless the stream ends in an error.
             self.outcomes["failed"] += 1
@@ -134,6 +145,13 @@ class Gate:
         self._open, later, self._later = None, self._later, []
         for event in later:
             self._read(event, out)
+
+    def _refuse(self, call: Candidate, fault: str) -> None:
+        self.outcomes["failed" if call.released else "invalid"] += 1
+        first = self._delivered[0] if self._delivered else call
+        self._open, self.miss = None, Miss.of_call(call.name, fault, first_tool=first.name)
+        if call.released:
+            self.failure = self.miss.error("after part of the call had been sent. Do not run it")
 
     def _deliver(self, call: Candidate, out: list[Event]) -> None:
         if not call.released:
@@ -170,10 +188,10 @@ class Gate:
                 self.failure = BackendError("The engine spent tokens on an answer but sent none of it.")
                 return
             reason = "tool_calls" if self._delivered else "stop"
-        out += [self.usage, Finish(reason)] if self.usage else [Finish(reason)]
+        out.append(Finish(reason))
 
     def _is_at_limit(self) -> bool:
-        if not (usage := self.usage):
+        if not (usage := self._usage):
             return False
         limits = ((usage.completion, self._max_tokens), (usage.prompt + usage.completion, self._context))
         return any(limit and spent >= limit for spent, limit in limits)
@@ -184,4 +202,4 @@ class Gate:
         if reason == "tool_calls":
             return True
         engine_cuts_stops = bool(self._request.stop) and not self._tools
-        return self.usage is not None and self.usage.completion > _FEW_TOKENS and not engine_cuts_stops
+        return self._usage is not None and self._usage.completion > _FEW_TOKENS and not engine_cuts_stops

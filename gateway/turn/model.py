@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Final, Literal
 
 from backends.backend import Backend, ModelInfo
+from backends.generation import template_variables
 from backends.jsontext import Json
 from gateway.turn.detection import Detector
 
@@ -20,6 +21,8 @@ class Model:
     detector: Detector
     tool_mode: ToolMode = "auto"
     hold: int = DEFAULT_HOLD
+    call_temperature: float | None = None
+    max_context: int | None = None
     defaults: Json = field(default_factory=dict)  # Request fields that apply unless the client sends its own.
     extra_fields: frozenset[str] = frozenset()  # Passed on although the backend does not list them as harmless.
     allows_image_urls: bool = False
@@ -29,3 +32,12 @@ class Model:
         if info.options is None:
             return fields
         return {key: value for key, value in fields.items() if key in info.options or key in self.extra_fields}
+
+    def with_defaults(self, options: Json) -> Json:
+        merged = self.defaults | options
+        if variables := self.defaults.get("chat_template_kwargs"):
+            # The client wins, also where it asks for reasoning by another field.
+            asked = template_variables(options)
+            kept = {name: asked.get(name, value) for name, value in variables.items()}
+            merged["chat_template_kwargs"] = kept | options.get("chat_template_kwargs", {})
+        return merged

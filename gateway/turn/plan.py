@@ -1,91 +1,127 @@
-"""Chooses the route to the model and writes the engine's request. It does no I/O."""
+"""Chooses the route to the model, and what the engine is asked on it. It does no I/O."""
 
-from dataclasses import dataclass
-from typing import cast
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from backends.backend import ModelInfo
 from backends.errors import InvalidRequestError
-from backends.generation import Generation, Message, template_variables
+from backends.generation import Generation, Message
+from backends.grammar_schema import arguments_schema, grammar_schema
 from backends.jsontext import Json
 from gateway.dialects.learning.probe import Finding
+from gateway.dialects.spelling import MANAGED, envelope_schema
+from gateway.dialects.table import TURN_MARKERS
 from gateway.prompts import managed
 from gateway.prompts.history import short_id, with_ids
+from gateway.turn.conformity import Miss, format_schema
 from gateway.turn.model import Model
 from gateway.turn.request import Request
+
+Route = Literal["raw", "chat", "native"]  # On "chat", the tools are written into the messages.
 
 
 @dataclass(slots=True)
 class Plan:
-    generation: Generation
-    native: bool  # The engine gets `tools`. Otherwise they are written into the messages.
-    dropped: set[str]  # The client's fields that the engine does not get.
+    route: Route
+    generation: Generation  # On the raw route it still lacks the prompt.
+    format_hold: int | None = None  # See `Guard.begin`.
 
 
-def make_plan(request: Request, model: Model, info: ModelInfo, finding: Finding | None) -> Plan:
+def may_go_raw(request: Request, model: Model, info: ModelInfo) -> bool:
+    return info.raw and not (info.chat and (model.tool_mode == "native" or request.image_urls))
+
+
+def choose_route(request: Request, model: Model, info: ModelInfo, finding: Finding | None) -> Route:
+    """Images aside, it depends on the model alone, since a changed prefix costs the engine its cache."""
     _check_images(request, model, info)
-    native = _is_native(model, info, finding)
+    is_native = model.tool_mode != "managed" and (
+        info.tools == "full" or (info.tools, model.tool_mode) == ("lossy", "native")
+    )
+    if may_go_raw(request, model, info) and finding and finding.layout and not (finding.has_unread_calls and is_native):
+        return "raw"
+    if not info.chat:
+        raise InvalidRequestError(
+            f"The model '{model.name}' has no chat template that works. Set chat_template for it."
+        )
+    return "native" if is_native else "chat"
+
+
+def turn_markers(info: ModelInfo, finding: Finding | None) -> tuple[str, ...]:
+    learned = finding.turn_markers if finding and finding.layout else TURN_MARKERS
+    tags = (text for text in (*info.stops, *info.template_tokens.values()) if len(text) > 2 and text[0] in "<[")
+    return (*learned, *tags)
+
+
+def retried(request: Request, miss: Miss) -> Request:
+    """The second try is told what was wrong, or a greedy model would only repeat itself."""
+    messages = managed.with_note(request.messages, miss.advice)
+    return replace(request, messages=messages, tool_choice="required" if miss.first_tool else request.tool_choice)
+
+
+def make_plan(
+    request: Request, model: Model, info: ModelInfo, route: Route, asked: Generation, miss: Miss | None
+) -> Plan:
+    """`asked` has the model and the options. `miss` is that of the first try, if this is the second."""
     may_call = bool(request.callable_tools)
-    response_format = request.response_format
-    if response_format and (
-        response_format["type"] not in info.formats or (may_call and not (native and info.formats_beside_tools))
-    ):
-        response_format = None  # Its grammar would leave the model no way to write a call.
-    passed = model.passed_on(request.options, info)
-    options = with_defaults(passed, model)
-    default_limit = options.pop("max_tokens", None)
-    generation = Generation(
-        model=model.engine_name,
-        messages=_messages(request, info, native=native, may_call=may_call, describe_format=not response_format),
-        response_format=response_format,
-        max_tokens=request.max_tokens or default_limit,
+    generation = replace(
+        asked,
+        messages=request.messages,
         # The engine would also stop inside a call's arguments. The gate applies the stops to content alone.
         stop=(*request.stop, *info.stops) if request.stop and not may_call else (),
         logprobs=request.logprobs,
-        options=options,
         # Only a stream shows which tokens belong to the content.
         stream=request.stream or request.logprobs is not None,
-        template=model.detector.template.source if model.detector.template else None,
     )
-    if info.bare and finding:
-        generation.messages = cast(list[Message], finding.style.shape(generation.messages))
-    if native:
+    if route != "raw":
+        return _chat_plan(request, model, info, Plan(route, generation), miss)
+    is_exact = request.response_format and grammar_schema(format_schema(request.response_format)).is_exact
+    return Plan(route, generation, 0 if is_exact and info.schemas == "enforced" else None)
+
+
+def _chat_plan(request: Request, model: Model, info: ModelInfo, plan: Plan, miss: Miss | None) -> Plan:
+    generation, is_forced = plan.generation, request.tool_choice == "required"
+    if miss and not is_forced:  # The model meant to answer, and that can be constrained only where it cannot call.
+        request = replace(request, tool_choice="none")
+    may_call, sections = bool(request.callable_tools), []
+    # No engine's chat route can be trusted to force a call, but most decode under a schema.
+    if is_forced and (info.schemas != "none" if miss else info.schemas == "enforced" and model.tool_mode != "native"):
+        tools = request.callable_tools
+        schema = envelope_schema(MANAGED, {tool.name: arguments_schema(tool).schema for tool in tools})
+        plan.route, generation.response_format = "chat", _json_schema({"name": "call"}, schema)
+    elif (given := request.response_format) and not is_forced:
+        beside_calls = plan.route == "native" and info.formats_beside_tools
+        if given["type"] in info.formats and (beside_calls or not may_call):  # Its grammar leaves no way to call.
+            generation.response_format, plan.format_hold = _safe_format(given, model.hold)
+        if generation.response_format != given or info.schemas != "claimed" or miss:
+            sections.append(managed.format_section(given))
+    if plan.route == "native":
         generation.tools, generation.parallel_calls = request.tools, request.parallel_calls
         generation.tool_choice, generation.named_tool = request.tool_choice, request.named_tool
-    return Plan(generation, native, request.options.keys() - passed.keys())
+    elif may_call:
+        sections.insert(0, managed.tools_section(request.tools))
+    generation.messages = _messages(request, info, plan.route, sections)
+    return plan
 
 
-def with_defaults(options: Json, model: Model) -> Json:
-    merged = model.defaults | options
-    if variables := model.defaults.get("chat_template_kwargs"):
-        # The client wins, also where it asks for reasoning by another field.
-        asked = template_variables(options)
-        kept = {name: asked.get(name, value) for name, value in variables.items()}
-        merged["chat_template_kwargs"] = kept | options.get("chat_template_kwargs", {})
-    return merged
+def _json_schema(described: Json, schema: Json) -> Json:
+    return {"type": "json_schema", "json_schema": described | {"schema": schema}}
 
 
-def _is_native(model: Model, info: ModelInfo, finding: Finding | None) -> bool:
-    if model.tool_mode == "managed" or info.tools == "none":
-        return False
-    if info.bare:  # Then everything rests on the template, and on our reading of what it teaches.
-        return bool(finding and finding.shows_tools and (finding.name or model.tool_mode == "native"))
-    return info.tools == "full" or model.tool_mode == "native"
+def _safe_format(given: Json, hold: int) -> tuple[Json, int | None]:
+    if "json_schema" not in given:
+        return given, hold
+    safe = grammar_schema(given["json_schema"]["schema"])
+    return _json_schema(given["json_schema"], safe.schema), hold if safe.is_exact else None
 
 
-def _messages(
-    request: Request, info: ModelInfo, *, native: bool, may_call: bool, describe_format: bool
-) -> list[Message]:
-    messages, sections = request.messages, []
-    if not (native and info.tool_history):
+def _messages(request: Request, info: ModelInfo, route: Route, sections: list[str]) -> list[Message]:
+    messages = request.messages
+    if not (route == "native" and info.tool_history):
         messages = managed.flattened(messages)
     elif info.short_ids:
         messages = with_ids(messages, short_id)
-    if may_call and not native:
-        sections.append(managed.tools_section(request.tools))
-        if request.tool_choice == "required":
-            messages = managed.with_demand(messages, request.named_tool)
-    if request.response_format and describe_format:
-        sections.append(managed.format_section(request.response_format))
+    if request.tool_choice == "required" and route != "native":
+        messages = managed.with_note(messages, managed.demand(request.named_tool))
     if sections:
         messages = managed.with_instructions(messages, "\n\n".join(sections))
     return messages if info.system_role else managed.without_system_role(messages)

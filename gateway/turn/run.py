@@ -1,19 +1,24 @@
-"""The I/O of one turn."""
+"""The I/O of one turn: its continuations and its second try, under one token budget."""
 
 from collections import Counter
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
-from dataclasses import dataclass, field
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, field, replace
 
 from backends.backend import ModelInfo
-from backends.errors import UnsupportedError
+from backends.errors import CallgateError, InvalidRequestError, UnsupportedError
 from backends.events import Event, Finish, Usage
-from backends.generation import template_variables
+from backends.generation import Generation
 from gateway.dialects.engine_reasoning import AnswerScanner
 from gateway.dialects.learning.probe import Finding
-from gateway.turn.gate import Gate
+from gateway.dialects.syntax import unknown
+from gateway.prompts.escapes import escaped, markers_in
+from gateway.turn.attempt import Attempt, added
+from gateway.turn.conformity import Miss, check_schemas
+from gateway.turn.guard import Guard
 from gateway.turn.model import Model
-from gateway.turn.plan import Plan, make_plan, with_defaults
+from gateway.turn.plan import choose_route, make_plan, may_go_raw, retried, turn_markers
+from gateway.turn.raw import prepare_raw
 from gateway.turn.request import Request
 
 
@@ -27,48 +32,109 @@ class Report:
 
 
 async def run(request: Request, model: Model, report: Report) -> AsyncGenerator[list[Event]]:
-    """Yields a batch, perhaps an empty one, for each batch from the engine. Closing the generator stops the engine."""
-    backend = model.backend
+    """Closing the generator stops the engine.
+
+    It yields a batch, perhaps an empty one, for each batch from the engine, except while the answer may yet be a 422.
+    """
+    guard = Guard(request) if Guard.is_needed(request) else None
+    if guard:
+        check_schemas(request)
+    miss: Miss | None = None
+    spent: Usage | None = None
     while True:
-        info = await backend.describe(model.engine_name)
-        variables = template_variables(with_defaults(request.options, model))
-        finding = await model.detector.from_template(info, variables)
-        plan = make_plan(request, model, info, finding)
-        report.dropped |= plan.dropped
-        in_reasoning = model.detector.starts_in_reasoning(info, variables, finding, plan.generation)
-        gate = Gate(request, hold=model.hold, max_tokens=plan.generation.max_tokens, context=info.context)
-        report.calls.append(gate.outcomes)
-        scanner = None
+        info = await model.backend.describe(model.engine_name)
+        attempt = None
         try:
-            async with aclosing(backend.generate(plan.generation)) as batches:
-                async for batch in batches:
-                    scanner = scanner or await _scanner(request, model, info, plan, finding, in_reasoning)
-                    ended = bool(batch) and type(batch[-1]) is Finish
-                    events = gate.feed(scanner.feed(batch), saw_text=scanner.saw_text)
-                    # An engine that knows the stop strings ends by itself, and then reports its usage.
-                    hang_up = gate.stopped and not (ended or plan.generation.stop)
-                    if hang_up:
-                        events += gate.feed([Finish("stop")])
-                    if ended and gate.usage:
-                        report.usage.append(gate.usage)
-                    if events or not gate.failure:
-                        yield events
-                    if gate.failure:
-                        raise gate.failure
-                    if hang_up:
-                        break
-            return
+            attempt = await _prepare(request, model, info, report, miss, spent)
+            if guard:
+                guard.begin(attempt.plan.format_hold, miss)
+            gate = attempt.gate
+            events: list[Event] = []
+            while not attempt.finish:
+                async with aclosing(model.backend.generate(attempt.next_generation())) as batches:
+                    async for batch in batches:
+                        attempt.reader = attempt.reader or await _late_scanner(request, model, info, attempt)
+                        events = guard.feed(attempt.feed(batch), gate) if guard else attempt.feed(batch)
+                        if not attempt.finish and (events or not (guard or gate.failure)):
+                            yield events
+                        if attempt.interrupts or gate.failure:
+                            break
+                if gate.failure and not attempt.finish:
+                    raise gate.failure
         except UnsupportedError as refusal:
             # Each correction takes an ability away, so the retries end.
-            if scanner or all(getattr(info, key) == value for key, value in refusal.correction.items()):
+            if (attempt and attempt.has_begun) or all(getattr(info, k) == v for k, v in refusal.correction.items()):
                 raise
-            backend.correct(model.engine_name, refusal.correction)
+            model.backend.correct(model.engine_name, refusal.correction)
+            continue
+        except InvalidRequestError as refusal:
+            raise miss.error(f"and a second try failed: {refusal.message.rstrip('.')}") if miss else refusal from None
+        await _count_prompt(attempt, model)
+        spent = added(spent, attempt.usage) if attempt.usage else spent
+        events += guard.feed(attempt.close(), gate) if guard else attempt.close()
+        if spent and events and type(events[-1]) is Finish:
+            events.insert(-1, spent)
+        failure = gate.failure
+        if guard and guard.miss and not failure:
+            failure, miss = guard.verdict(has_tokens_left=attempt.has_tokens_left), guard.miss
+        is_last = failure or not (guard and guard.miss)
+        if is_last and spent:
+            report.usage.append(spent)
+        if events:
+            yield events
+        if failure:
+            raise failure
+        if is_last:
+            return
 
 
-async def _scanner(
-    request: Request, model: Model, info: ModelInfo, plan: Plan, finding: Finding | None, in_reasoning: bool
-) -> AnswerScanner:
-    # Only now, so that an engine which has to load the model to render a probe does that for the real request.
-    finding = finding or await model.detector.from_engine(model.backend, info, plan.generation)
-    syntax = finding.syntax if plan.native else finding.managed_syntax
+async def _prepare(
+    request: Request, model: Model, info: ModelInfo, report: Report, miss: Miss | None, spent: Usage | None
+) -> Attempt:
+    passed = model.passed_on(request.options, info)
+    report.dropped |= request.options.keys() - passed.keys()
+    options = model.with_defaults(passed)
+    default_limit = options.pop("max_tokens", None)
+    limit = request.max_tokens or default_limit
+    left = limit and max(limit - (spent.completion if spent else 0), 1)
+    asked = Generation([], model=model.engine_name, options=options, max_tokens=left, max_context=model.max_context)
+    finding = await model.detector.find(model.backend, info, asked, may_render=may_go_raw(request, model, info))
+    route = choose_route(request, model, info, finding)
+
+    shown = retried(request, miss) if miss else request
+    spelled = markers = markers_in(shown, turn_markers(info, finding))
+    if markers:
+        controls = await model.backend.control_tokens(model.engine_name, markers) if route == "raw" else frozenset()
+        spelled, markers = (tuple(m for m in markers if (m in controls) is wanted) for wanted in (True, False))
+        shown = escaped(shown, markers)
+
+    plan = make_plan(shown, model, info, route, asked, miss)
+    attempt = Attempt(request, plan, info, model.hold, markers)
+    report.calls.append(attempt.gate.outcomes)
+    if route == "raw":
+        assert finding
+        attempt.reader = await prepare_raw(shown, model, info, finding, plan.generation, spelled, miss)
+    elif finding:
+        attempt.reader = _chat_scanner(request, model, attempt, finding)
+    return attempt
+
+
+def _chat_scanner(request: Request, model: Model, attempt: Attempt, finding: Finding) -> AnswerScanner:
+    plan = attempt.plan
+    in_reasoning = model.detector.starts_in_reasoning(finding, plan.generation)
+    syntax = finding.syntax if plan.route == "native" else finding.managed_syntax
     return AnswerScanner(syntax, request.callable_by_name, in_reasoning=in_reasoning)
+
+
+async def _late_scanner(request: Request, model: Model, info: ModelInfo, attempt: Attempt) -> AnswerScanner:
+    """With the first batch, so that an engine which loads the model to render a probe does that for the request."""
+    given = attempt.plan.generation
+    asked = Generation([], model=given.model, options=given.options, max_context=given.max_context)
+    finding = await model.detector.find(model.backend, info, asked, may_render=bool(request.callable_tools))
+    return _chat_scanner(request, model, attempt, finding) if finding else AnswerScanner(unknown(), {})
+
+
+async def _count_prompt(attempt: Attempt, model: Model) -> None:
+    if attempt.plan.route == "raw" and attempt.usage and not attempt.usage.prompt:
+        with suppress(CallgateError):  # The answer is whole without it.
+            attempt.usage = replace(attempt.usage, prompt=await model.backend.count(attempt.plan.generation) or 0)

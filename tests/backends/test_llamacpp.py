@@ -3,7 +3,8 @@ from tests.support.scripted import says
 
 
 def test_a_named_choice_is_required_with_that_tool_alone(pair):
-    engine, client = pair("llamacpp")
+    engine, client = pair("llamacpp", model={"tool_mode": "native"})
+    engine.script = says('<tool_call>{"name": "get_time"}</tool_call>')
     client.chat(tool_choice=CLOCK)
     assert (engine.sent["tool_choice"], [tool["function"]["name"] for tool in engine.sent["tools"]]) == (
         "required",

@@ -1,7 +1,7 @@
 import pytest
 
 from backends.errors import InvalidRequestError
-from backends.schemas import grammar_schema, inline, restated
+from backends.schemas import inline, restated
 
 
 def test_references_and_all_of_are_merged_into_place():
@@ -22,15 +22,6 @@ def test_a_schema_that_doubles_at_each_level_is_refused():
     levels = {str(n): {"anyOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range(25)}
     with pytest.raises(InvalidRequestError, match="expands"):
         inline({"$ref": "#/$defs/0", "$defs": levels})
-
-
-def test_a_grammar_gets_no_keyword_that_can_crash_it():
-    risky = {"type": "string", "pattern": r"(?:\d+)", "maxLength": 5000, "minLength": 2, "format": "email"}
-    assert grammar_schema({"type": "object", "properties": {"a": risky}, "required": ["a", "ghost"]}) == {
-        "type": "object",
-        "properties": {"a": {"type": "string", "minLength": 2}},
-        "required": ["a"],
-    }
 
 
 def test_keywords_that_a_renderer_drops_are_restated():

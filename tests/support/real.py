@@ -48,19 +48,20 @@ def running(command, ready_url, log, **options):
 def llama_server(folder, *flags):
     port = free_port()
     command = [_installed("llama/bin/llama-server"), "--offline", "--no-ui", "--host", "127.0.0.1", "--port", str(port)]
-    command += ["-m", WEIGHTS, "-a", "small", "-c", "2048", "-t", "1", "-np", "1", "--cache-ram", "512", *flags]
+    command += ["-m", WEIGHTS, "-a", "small", "-c", "2048", "-t", "1", "--cache-ram", "512", "--metrics", *flags]
     with running(command, f"http://127.0.0.1:{port}/health", folder / f"llama-{port}.log"):
         yield f"http://127.0.0.1:{port}"
 
 
 @contextmanager
-def ollama(folder, templates):
+def ollama(folder, templates, context=2048):
     """`templates`: for each model to create, its Go template, or None for the one that Ollama chooses."""
     program, host = _installed("ollama/bin/ollama"), f"127.0.0.1:{free_port()}"
     environment = {"PATH": os.environ["PATH"], "HOME": folder, "OLLAMA_HOST": host, "OLLAMA_NO_CLOUD": "1"}
+    environment["OLLAMA_DEBUG"] = "1"  # Only then does its log show how much of a prompt was cached.
     with running([program, "serve"], f"http://{host}/api/version", folder / "ollama.log", env=environment):
         for name, template in templates.items():
-            lines = [f"FROM {WEIGHTS}", "PARAMETER num_thread 1", "PARAMETER num_ctx 2048"]
+            lines = [f"FROM {WEIGHTS}", "PARAMETER num_thread 1", f"PARAMETER num_ctx {context}"]
             lines += [f'TEMPLATE """{(TEMPLATES / template).read_text()}"""'] if template else []
             (file := folder / f"{name}.modelfile").write_text("\n".join(lines))
             subprocess.run([program, "create", name, "-f", file], env=environment, check=True, capture_output=True)

@@ -96,9 +96,12 @@ class _Handler(BaseHTTPRequestHandler):
         engine, path = self.server, self.path.partition("?")[0]
         raw = self.rfile.read(int(self.headers.get("content-length", 0)))
         body = json.loads(raw) if raw else None
-        if path in engine.routes:
-            reply = whole(engine.routes[path])
-        elif body is None or path == "/api/show" or body.get("_debug_render_only"):
+        path += "#render" * bool(body and body.get("_debug_render_only"))
+        if callable(route := engine.routes.get(path)):
+            reply = route(body)
+        elif route is not None:
+            reply = whole(route)
+        elif body is None or not path.endswith(("/completions", "/embeddings", "/api/chat")):
             reply = whole({"error": "not found"}, 404)
         else:
             engine.requests.append(body)

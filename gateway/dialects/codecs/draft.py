@@ -1,9 +1,11 @@
 """What a codec fills in, and how a body can end."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from enum import Enum, auto
 
 from backends.generation import Tool
+from gateway.dialects.dialect import Form
 
 _UNDECLARED = Tool("", "", {})
 
@@ -13,6 +15,14 @@ class End(Enum):
     OPEN = auto()  # Only closers are missing.
     TORN = auto()  # The output ended inside a value or a key.
     BROKEN = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Body:
+    """Where in the output a call's body starts: after its openers and its head."""
+
+    form: Form
+    at: int
 
 
 class Draft:
@@ -25,6 +35,7 @@ class Draft:
         self.name: str | None = None
         self.tool: Tool | None = None
         self.arguments: list[str] = []
+        self.body: Body | None = None
 
     @property
     def is_possible(self) -> bool:

@@ -4,21 +4,25 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 from backends.events import Arguments, CallEnd, CallStart, Finish, Reasoning, Text
 from backends.jsontext import Json, loads
 from gateway.dialects.arguments import ArgumentsText, TypedWriter
 from gateway.dialects.dialect import Dialect
+from gateway.dialects.learning import habits
 from gateway.dialects.learning.derive import derive_forms
 from gateway.dialects.learning.frame import Frame, learn_frame, literal_markers
 from gateway.dialects.learning.sources import Source
 from gateway.dialects.learning.specimens import TOOLS, Call, Specimen, Specimens
 from gateway.dialects.scanner import Scanner
 from gateway.dialects.shapes import Shape
+from gateway.dialects.spelling import Spelling
 from gateway.dialects.syntax import Syntax, unknown
 from gateway.dialects.table import DIALECTS
 from gateway.prompts import managed
 from gateway.prompts.history import STYLES, HistoryStyle
+from gateway.prompts.layout import Layout
 
 _TOOLS = {tool.name: tool for tool in TOOLS}
 
@@ -29,12 +33,27 @@ class Finding:
     reason: str
     syntax: Syntax
     style: HistoryStyle = STYLES[0]
-    shows_tools: bool = False  # The template has a place for the list of tools.
+    layout: Layout | None = None  # None if no prompt can be rendered. The rest is known only with a layout.
+    spelling: Spelling | None = None  # Of the template's own calls, if the dialect reads them.
+    has_unread_calls: bool = False
+    may_reason: bool = False
+    turn_markers: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
 
     @cached_property
     def managed_syntax(self) -> Syntax:
         """Shown our way of calling, a model may still use its own."""
         return Syntax(self.syntax.dialect.joined(DIALECTS[managed.DIALECT])) if self.name else self.syntax
+
+    def learn_habits(self, specimens: Specimens) -> Self:
+        self.style = specimens.source.style
+        self.spelling = habits.learn_spelling(specimens, self.syntax) if self.name else None
+        self.has_unread_calls = bool(specimens.calls) and not self.spelling
+        self.layout = habits.learn_layout(specimens, reads_calls=bool(self.spelling))
+        self.may_reason = habits.may_reason(specimens, self.syntax)
+        self.turn_markers = habits.learn_turn_markers(specimens, self.syntax, self.layout)
+        self.tags = tuple(dict.fromkeys((*self.turn_markers, *habits.tags_of(specimens, self.managed_syntax))))
+        return self
 
 
 def unrecognised(why: str) -> Finding:
@@ -43,10 +62,8 @@ def unrecognised(why: str) -> Finding:
 
 def configured(name: str, row: Dialect, source: Source | None) -> Finding:
     finding = Finding(name, "it is set in the configuration", Syntax(row))
-    if source:
-        specimens = Specimens(source)
-        finding.style, finding.shows_tools = specimens.source.style, bool(specimens.instructions)
-    return finding
+    specimens = Specimens(source) if source else None
+    return finding.learn_habits(specimens) if specimens and specimens.prompt else finding
 
 
 def probe(source: Source, rows: Mapping[str, Dialect], response_template: Json | None = None) -> Finding:
@@ -69,8 +86,7 @@ def probe(source: Source, rows: Mapping[str, Dialect], response_template: Json |
         best.syntax = Syntax(best.syntax.dialect.joined(frame.as_dialect()), guessing=True)
     elif specimens.calls["plain"].text.lstrip().startswith(("{", "[{")):
         _add_taught_rows(best, specimens.instructions, rows)
-    best.style, best.shows_tools = specimens.source.style, bool(specimens.instructions)
-    return best
+    return best.learn_habits(specimens)
 
 
 def _add_taught_rows(finding: Finding, instructions: str, rows: Mapping[str, Dialect]) -> None:

@@ -3,10 +3,9 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from copy import deepcopy
 
 from backends.generation import Message, Tool
-from backends.jsontext import Json, dumps
+from backends.jsontext import Json, dumps, loads
 from gateway.prompts.history import STYLES, HistoryStyle
 from gateway.prompts.template import ChatTemplate, TemplateError
 
@@ -38,6 +37,9 @@ class Source(ABC):
     def quoted_markers(self) -> list[str]:
         """The markers that the template's own code looks for or writes."""
         return []
+
+    def may_write(self, text: str) -> bool:
+        return True
 
 
 class EngineSource(Source):
@@ -72,6 +74,12 @@ class TemplateSource(Source):
     def quoted_markers(self) -> list[str]:
         return list(dict.fromkeys(_LITERAL.findall(self._template.source)))
 
+    def may_write(self, text: str) -> bool:
+        return text in self._template.source
+
+    def prompt(self, messages: list[Message], tools: list[Tool]) -> str:
+        return self._render(messages, tools, open_turn=True)
+
     def prompt_ending(self, messages: list[Message], *, has_tools: bool) -> str:
         """A prompt that ends as the conversation's would, at a cost that does not grow with the history."""
         user = next((message for message in reversed(messages) if message["role"] == "user"), None)
@@ -83,7 +91,7 @@ class TemplateSource(Source):
 
     def _render(self, messages: list[Message], tools: list[Tool], *, open_turn: bool) -> str:
         # Copies, since a template may change what it is given.
-        listed = [{"type": "function", "function": deepcopy(tool.as_function())} for tool in tools]
+        listed = loads(dumps([{"type": "function", "function": tool.as_function()} for tool in tools]))
         return self._template.render(self.style.shape(messages), listed, self._variables, open_turn=open_turn)
 
 

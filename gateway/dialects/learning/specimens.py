@@ -42,7 +42,7 @@ def _call(tool: Tool, *values: object) -> Call:
     return tool.name, dict(zip(KEYS, values, strict=False))
 
 
-_ASKED: Message = {"role": "user", "content": QUESTION}
+ASKED: Message = {"role": "user", "content": QUESTION}
 _CALLS: dict[str, list[Call]] = {
     "plain": [_call(WORDS, *VALUES)],
     "typed": [_call(COUNTS, *NUMBERS)],
@@ -73,7 +73,7 @@ class Specimens:
     @cached_property
     def instructions(self) -> str:
         """A whole prompt that lists the tools. Empty if the template has no place for them."""
-        conversations: list[list[Message]] = [[_ASKED], [{"role": "system", "content": "Help."}, _ASKED]]
+        conversations: list[list[Message]] = [[ASKED], [{"role": "system", "content": "Help."}, ASKED]]
         prompts = (self.source.render(messages, TOOLS) for messages in conversations)
         return next((prompt for prompt in prompts if NESTS.name in prompt), "")
 
@@ -128,7 +128,7 @@ def calling(calls: list[Call]) -> Message:
 
 
 def _after_question(source: Source, messages: list[Message]) -> str:
-    return source.render([_ASKED, *messages], TOOLS).partition(QUESTION)[2]
+    return source.render([ASKED, *messages], TOOLS).partition(QUESTION)[2]
 
 
 def _shows_calls(source: Source) -> bool:

@@ -50,7 +50,7 @@ def test_renamed_markers_and_keys_are_learned(family, seeds):
 
 def test_a_known_template_gets_its_row():
     finding = learn(HERMES)
-    assert (finding.name, finding.shows_tools) == ("hermes", True)
+    assert (finding.name, finding.layout.tools) == ("hermes", True)
 
 
 def test_a_row_that_would_leave_markers_over_is_not_taken():

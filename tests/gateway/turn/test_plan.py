@@ -21,10 +21,11 @@ def test_the_managed_prompt_keeps_the_users_own_and_alternates_roles(pair):
         *({"role": "tool", "tool_call_id": name, "content": f"result {name}"} for name in "ab"),
         {"role": "user", "content": "And?"},
     ]
+    engine.script = says('<tool_call>{"name": "get_time"}</tool_call>')
     client.chat(messages=messages, tool_choice=CLOCK)
     system, _, assistant, last = (message["content"] for message in engine.sent["messages"])
     assert roles(engine) == ["system", "user", "assistant", "user"]
-    assert (system.startswith("Be brief.\n\n"), assistant.count("<tool_call>")) == (True, 2)
+    assert (system.startswith("Be brief.\n\n"), assistant.count("get_time")) == (True, 2)
     assert (
         last.index("result a") < last.index("result b") < last.index("And?") < last.index("call the function get_time")
     )
@@ -46,10 +47,11 @@ def test_a_refusal_that_no_change_cures_is_passed_on(pair):
 
 def test_a_format_beside_tools_is_described_where_its_grammar_would_forbid_calls(pair):
     engine, client = pair("llamacpp")
+    engine.script = says('{"rain": true}')
     client.chat(response_format=FORMAT)
     assert ("response_format" in engine.sent, '"rain"' in engine.sent["messages"][0]["content"]) == (False, True)
     client.chat(response_format=FORMAT, tools=None)
-    assert ("response_format" in engine.sent, roles(engine)) == (True, ["user"])
+    assert ("response_format" in engine.sent, roles(engine)) == (True, ["system", "user"])
 
 
 def test_with_tools_the_engine_never_sees_the_stop_strings(pair):

@@ -1,0 +1,245 @@
+"""Reads a raw answer, and decides where to hang up and how the engine is to go on. It does no I/O.
+
+An answer is made of segments, each one request that continues the text so far. In a free segment the model writes what
+it likes. In a value segment it writes one JSON value, under the engine's grammar: a call's arguments, a whole call, or
+the answer that `response_format` asks for.
+"""
+
+from dataclasses import dataclass, field, replace
+
+from backends.events import NATURAL_ENDS, CallEnd, CallStart, Event, Finish, Reasoning, Text
+from backends.generation import Generation, Tool
+from backends.grammar_schema import arguments_schema, grammar_schema
+from backends.jsontext import Json, dumps
+from backends.lexer import Lexer
+from gateway.dialects.codecs.draft import Body
+from gateway.dialects.dialect import JSON_CODECS
+from gateway.dialects.spelling import NAME, Spelling, envelope_schema, up_to_arguments
+from gateway.dialects.syntax import Syntax
+from gateway.prompts.escapes import spelled_out
+from gateway.turn.conformity import format_schema
+from gateway.turn.request import Request
+from gateway.turn.transcript import Transcript
+
+_MAX_CHOICE_BYTES = 60_000  # Of one grammar for all tools. Past that, the model writes the name freely.
+_MAX_PROSE = 1000  # Characters before a formatted answer, in which a call may still come.
+
+
+@dataclass
+class _Value:
+    schema: Json
+    is_answer: bool = False
+    start: str = ""  # Of an answer, if the gateway writes it.
+    closing: str = ""  # What the gateway writes after it.
+    lexer: Lexer = field(default_factory=Lexer)
+
+
+@dataclass(frozen=True)
+class Course:
+    """What is known before the model has written anything."""
+
+    syntax: Syntax
+    spelling: Spelling
+    has_grammar: bool
+    in_reasoning: bool
+    may_reason: bool
+    first_tool: str | None = None  # What a forced answer starts with, if the choice leaves that open.
+    call_temperature: float | None = None
+    spelled: tuple[str, ...] = ()  # Control tokens that the model may have copied as plain text.
+
+
+def needs_steering(request: Request, course: Course) -> bool:
+    if request.response_format or request.tool_choice == "required":
+        return True
+    tools = request.callable_tools
+    is_watched = request.parallel_calls is False or course.call_temperature is not None
+    return bool(tools) and (is_watched or any(tool.strict for tool in tools))
+
+
+class Steering:
+    saw_text = True  # What it drops was not lost by the engine.
+
+    def __init__(self, request: Request, course: Course, first: Generation) -> None:
+        self.interrupts = False  # The present segment is to be hung up on. Unless a finish has come, another follows.
+        self._request, self._course, self._first = request, course, first
+        self._tools, self._is_forced = request.callable_by_name, request.tool_choice == "required"
+        self._transcript = Transcript(course.syntax, self._tools, in_reasoning=course.in_reasoning)
+        self._out: list[Event] = []
+        self._value: _Value | None = None
+        self._calls = self._prose = self._segments = 0
+        self._is_prefilled = self._in_call = self._at_call_temperature = False
+        if course.in_reasoning or course.may_reason:
+            return
+        if self._is_forced:
+            self._prefill_call()
+        elif request.response_format and not self._tools:
+            self._begin_answer("")
+
+    def next_generation(self) -> Generation:
+        first, course = self._first, self._course
+        self.interrupts, self._segments = False, self._segments + 1
+        text = spelled_out(self._transcript.text, course.spelled) + (self._value.start if self._value else "")
+        return replace(
+            first,
+            prompt=f"{first.prompt}{text}",
+            continues=self._segments > 1,
+            schema=self._value.schema if self._value and course.has_grammar else None,
+            options=first.options | ({"temperature": course.call_temperature} if self._at_call_temperature else {}),
+            stream=True,
+            stop=(),
+        )
+
+    def feed(self, events: list[Event]) -> list[Event]:
+        for event in events:
+            if self.interrupts:
+                break
+            if type(event) is Text:
+                self._read_value(self._value, event.text) if self._value else self._watch(event)
+            elif type(event) is Finish:
+                self._finish(event)
+            else:
+                self._out.append(event)
+        out, self._out = self._out, []
+        return out
+
+    def cut(self) -> list[Event]:
+        """Ends an answer that has no tokens left for its next segment."""
+        self.interrupts = False
+        return self.feed([Finish("length")])
+
+    def _finish(self, finish: Finish) -> None:
+        self._watch(finish)
+        if self.interrupts:
+            return
+        may_continue = finish.reason in NATURAL_ENDS and not (self._calls or self._value or self._is_prefilled)
+        if may_continue and self._is_forced:
+            self._prefill_call()
+        elif may_continue and self._request.response_format:
+            self._begin_answer(self._transcript.text)
+        else:
+            self._out.append(finish)
+
+    def _end(self) -> None:
+        self.interrupts = True
+        self._out += [CallEnd(readable=False), Finish("stop")] if self._in_call else [Finish("stop")]
+
+    def _watch(self, written: Text | Finish) -> None:
+        is_cut = type(written) is Finish and written.reason not in NATURAL_ENDS
+        for event, body in self._transcript.read(written):
+            if self.interrupts:
+                break
+            if type(event) is CallStart:
+                self._watch_call(event, None if is_cut else body)
+            elif type(event) is Text:
+                self._watch_prose(event, is_cut=is_cut)
+            else:
+                self._in_call &= type(event) is not CallEnd
+                self._out.append(event)
+
+    def _watch_call(self, start: CallStart, body: Body | None) -> None:
+        tool = self._tools[start.name]
+        needs_switch = self._course.call_temperature is not None and not self._at_call_temperature
+        if self._calls and self._request.parallel_calls is False:
+            self._end()
+        elif body and not self._value and (needs_switch or self._is_constrained(tool, body)):
+            self._continue_at_body(self._transcript.text, tool, body)
+        else:
+            self._start_call(start)
+
+    def _is_constrained(self, tool: Tool, body: Body) -> bool:
+        return self._course.has_grammar and body.form.codec in JSON_CODECS and (tool.strict or self._is_forced)
+
+    def _start_call(self, start: CallStart) -> None:
+        self._calls, self._in_call = self._calls + 1, True
+        start.enforced = bool(self._value) and arguments_schema(self._tools[start.name]).is_exact
+        self._out.append(start)
+
+    def _watch_prose(self, text: Text, *, is_cut: bool) -> None:
+        speaks = not text.text.isspace()
+        if self._is_forced:  # A forced answer is calls alone.
+            if speaks and not is_cut:
+                self._end() if self._calls or self._is_prefilled else self._prefill_call()
+        elif self._request.response_format:
+            if speaks or self._prose:
+                self._watch_unformatted(text.text, may_answer=not (is_cut or self._calls))
+        else:
+            self._out.append(text)
+            if speaks and self._at_call_temperature and not self._transcript.has_ended:
+                self._at_call_temperature, self.interrupts = False, True
+
+    def _watch_unformatted(self, text: str, *, may_answer: bool) -> None:
+        """Prose may lead up to a call, so the model is not made to answer before it has had room for one."""
+        if may_answer and not self._prose and (not self._tools or text.lstrip()[0] in "{[`"):
+            self._begin_answer(self._transcript.before_prose)
+            return
+        self._prose += len(text)
+        self._out.append(Reasoning(text))
+        # As many characters as the limit has tokens are about a quarter of it.
+        if may_answer and self._prose > min(_MAX_PROSE, self._first.max_tokens or _MAX_PROSE):
+            self._begin_answer(self._transcript.text)
+
+    def _prefill_call(self) -> None:
+        spelling, transcript = self._course.spelling, self._transcript
+        text = transcript.reasoning.rstrip() + spelling.after_reasoning if transcript.has_reasoned else spelling.opening
+        self._is_prefilled, self._at_call_temperature = True, self._course.call_temperature is not None
+        if name := self._course.first_tool if len(self._tools) > 1 else next(iter(self._tools)):
+            text = text.replace(NAME, name)
+            body = Body(spelling.form, len(text))
+            self._continue_at_body(text + spelling.members.replace(NAME, name), self._tools[name], body)
+        elif schema := self._choice_schema():
+            self._continue_from(text, _Value(schema))
+        else:
+            self._continue_from((text + spelling.members).partition(NAME)[0], None)
+
+    def _choice_schema(self) -> Json | None:
+        """Where the name is inside the JSON, one grammar can hold both it and the arguments."""
+        if not (self._course.spelling.members and self._course.has_grammar):
+            return None
+        arguments = {name: arguments_schema(tool).schema for name, tool in self._tools.items()}
+        schema = envelope_schema(self._course.spelling, arguments)
+        return schema if len(dumps(schema)) <= _MAX_CHOICE_BYTES else None
+
+    def _continue_at_body(self, written: str, tool: Tool, body: Body) -> None:
+        text, rest, codec = written[: body.at], written[body.at :], body.form.codec
+        if codec == "json":
+            text += up_to_arguments(body.form, rest, tool.name, self._course.spelling)
+        elif codec == "json_arguments":  # A last space would belong to the next token.
+            text += rest[: len(rest) - len(rest.lstrip())].rstrip(" ")
+        self._at_call_temperature = self._course.call_temperature is not None
+        arguments = _Value(arguments_schema(tool).schema, closing="}" * (codec == "json"))
+        self._continue_from(text, arguments if self._is_constrained(tool, body) else None)
+
+    def _begin_answer(self, text: str) -> None:
+        assert self._request.response_format
+        schema = grammar_schema(format_schema(self._request.response_format)).schema
+        if self._transcript.has_reasoned and self._transcript.reasoning == text:
+            text = text.rstrip() + self._course.spelling.reasoning_end
+        # Without a grammar, a first brace is all that can be forced.
+        start = "{" if not self._course.has_grammar and schema.get("type") == "object" else ""
+        answer = _Value(schema, is_answer=True, start=start)
+        self._continue_from(text.rstrip() + "\n\n" if self._prose else text, answer)
+        if start:
+            self._read_value(answer, start)
+
+    def _continue_from(self, text: str, value: _Value | None) -> None:
+        self._value, self.interrupts = value, True
+        for start in self._transcript.rewind(text)[self._calls :]:
+            self._start_call(start)
+
+    def _read_value(self, value: _Value, text: str) -> None:
+        """It hangs up where the value ends: a model that may write nothing more pads it with whitespace."""
+        lexer = value.lexer
+        lexer.feed(text)
+        if lexer.done:
+            text = text[: lexer.position] + value.closing
+        self._out.append(Text(text)) if value.is_answer else self._watch(Text(text))
+        if self.interrupts or not (lexer.done or lexer.failed):
+            return
+        if lexer.done and self._in_call:  # Whatever the model goes on to write cannot undo the call.
+            self._in_call = False
+            self._out.append(CallEnd())
+        request = self._request
+        is_single = request.parallel_calls is False or (request.named_tool and not request.parallel_calls)
+        if lexer.failed or value.is_answer or is_single:
+            self._end()
+        self._value, self.interrupts = None, True
