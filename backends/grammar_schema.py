@@ -3,12 +3,14 @@
 import re
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, Final
 
 from backends.generation import Tool
 from backends.grammar_pattern import MAX_REPEATS, safe_pattern
 from backends.jsontext import Json, dumps, loads
 from backends.schemas import DEFINITIONS, inline, resolve, with_note
+
+MAX_GRAMMAR_BYTES: Final = 500_000  # Ollama has room for twice that at most.
 
 _TYPES = ("object", "array", "string", "integer", "number", "boolean", "null")
 _FORMATS = ("date", "time", "date-time", "uuid")
@@ -17,7 +19,6 @@ _AS_THEY_ARE = frozenset({"const", "format", "multipleOf", "uniqueItems", "minPr
 _TYPING = frozenset({"type", "enum", "const", "anyOf", "oneOf", "$ref", "properties", "items"})
 _DEFINITION = re.compile(r"#/(?:\$defs|definitions)/[\w.-]+")
 _LARGEST_BOUND = 2**31 - 2
-_MAX_BYTES = 60_000
 _MERGES = re.compile(rb'"allOf"|"\$ref"')
 _PLAIN_KEY = re.compile(r"\w{1,64}", re.ASCII)
 
@@ -40,6 +41,19 @@ def arguments_schema(tool: Tool) -> GrammarSchema:
     return found
 
 
+def grammar_bytes(safe: Json, path: int = 0) -> int:
+    """A generous estimate of the size of an engine's grammar. Its rules are named by their whole path."""
+    children = [(len(key.encode()), member) for key, member in safe.get("properties", {}).items()]
+    children += [(16, branch) for branch in safe.get("anyOf", ())]
+    children += [(16, safe[key]) for key in ("items", "additionalProperties") if isinstance(safe.get(key), dict)]
+    digits = sum(len(str(safe[key])) ** 2 for key in ("minimum", "maximum") if key in safe)
+    literals = sum(len(dumps(safe[key])) for key in ("const", "enum", "pattern") if key in safe)
+    own = 100 + 12 * path + 30 * digits + 6 * literals
+    if safe.get("additionalProperties"):  # Every letter of a listed key is ruled out for the further ones.
+        own += 60 * sum(size for size, _ in children)
+    return own + sum(grammar_bytes(child, path + size + 1) for size, child in children)
+
+
 def harmless(root: Json) -> Json:
     """For an engine that both shows a schema and builds a grammar from it: other keywords move to the descriptions."""
 
@@ -57,6 +71,8 @@ def harmless(root: Json) -> Json:
                 (kept if _is_harmless(key, schema, root) else lost)[key] = value
         if kept.keys().isdisjoint(_TYPING):  # It would force an object.
             kept["type"] = list(_TYPES)
+        if "" in kept.get("properties", ()):
+            lost["properties"] = kept.pop("properties")
         return with_note(kept, lost)
 
     return visit(root)
@@ -90,7 +106,7 @@ def _types(declared: Any) -> list[str]:
 def _rebuilt(text: bytes) -> GrammarSchema:
     rebuilder = _Rebuilder()
     found = GrammarSchema(rebuilder.visit(inline(root := loads(text))), rebuilder.is_exact)
-    if len(dumps(found.schema)) > _MAX_BYTES:  # Ollama cuts a large grammar short, and then crashes on it.
+    if grammar_bytes(found.schema) > MAX_GRAMMAR_BYTES:
         return GrammarSchema(_Rebuilder().visit({"type": root.get("type")}), is_exact=False)
     return replace(found, is_exact=False) if _MERGES.search(text) else found  # `inline` may have dropped keywords.
 
@@ -138,6 +154,9 @@ class _Rebuilder:
         properties: Json = tool.properties | {name: {} for name in sorted(tool.required - tool.properties.keys())}
         extra = schema.get("additionalProperties", True if "patternProperties" in schema else None)
         safe: Json = {}
+        if "" in properties:  # Its rule would replace that of the object.
+            self.is_exact = False
+            return safe
         if properties or extra is False:
             safe["properties"] = {key: self.visit(value) for key, value in properties.items()}
             safe["required"] = [key for key in properties if key in tool.required]

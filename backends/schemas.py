@@ -82,9 +82,9 @@ def restated(schema: Json, kept: frozenset[str]) -> Json:
         schema["enum"] = [schema.pop("const")]
     if "oneOf" in schema and "anyOf" not in schema:
         schema["anyOf"] = schema.pop("oneOf")
-    if isinstance(schema.get("properties"), dict):
+    if "properties" in kept and isinstance(schema.get("properties"), dict):
         schema["properties"] = {key: restated(value, kept) for key, value in schema["properties"].items()}
-    if isinstance(schema.get("anyOf"), list):
+    if "anyOf" in kept and isinstance(schema.get("anyOf"), list):
         schema["anyOf"] = [restated(branch, kept) for branch in schema["anyOf"]]
     lost = {key: value for key, value in schema.items() if key not in kept and key not in ("title", "$schema", "$id")}
     return with_note({key: value for key, value in schema.items() if key in kept}, lost)

@@ -6,9 +6,11 @@ import pytest
 
 from tests.support.gateway import running_gateway
 from tests.support.lab import Lab
+from tests.support.raw import HERMES, RawRoute
 from tests.support.scripted import ScriptedEngine
 
-collect_ignore = [] if (Path(__file__).parents[2] / "shared/conformance").is_dir() else ["test_conformance.py"]
+if not (Path(__file__).parents[2] / "shared/conformance").is_dir():
+    collect_ignore = ["test_conformance.py", "test_corpus_on_the_raw_route.py"]
 
 
 def pytest_addoption(parser):
@@ -68,3 +70,17 @@ def pair(serve, scripted):
 def lab(tmp_path_factory):
     with ExitStack() as stack:
         yield Lab(stack, tmp_path_factory.mktemp("engines"))
+
+
+@pytest.fixture
+def raw(pair, tmp_path):
+    """Starts a scripted engine with a raw route, and a gateway that renders a template for it."""
+
+    def start(kind="llamacpp", template=HERMES, **options):
+        if kind != "llamacpp":
+            (tmp_path / "template.jinja").write_text(template)
+            options["model"] = {"chat_template": "template.jinja", **options.get("model", {})}
+        engine, client = pair(kind, **options)
+        return RawRoute(engine, kind, template), client
+
+    return start

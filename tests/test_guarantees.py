@@ -10,26 +10,15 @@ import httpx
 import jsonschema_rs
 import pytest
 
-from tests.support.gateway import running_gateway
+from tests.support.gateway import closed, named, running_gateway, strict
 from tests.support.lab import TOOL, conversation
 from tests.support.real import ollama
+from tests.support.schemas import random_object
 
 ENGINES = ["llamacpp", "llamacpp-plain", "ollama", "ollama-plain"]
 matrix = pytest.mark.parametrize(
     ("name", "stream"), [pytest.param(n, s, id=f"{n}-{'streamed' if s else 'whole'}") for n in ENGINES for s in (0, 1)]
 )
-
-
-def closed(**properties):
-    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
-
-
-def strict(name, **properties):
-    return {"type": "function", "function": {"name": name, "strict": True, "parameters": closed(**properties)}}
-
-
-def named(tool):
-    return {"type": "function", "function": {"name": tool["function"]["name"]}}
 
 
 def words(longest):
@@ -39,16 +28,42 @@ def words(longest):
 LAMP = strict("set_lamp", colour={"enum": ["red", "green"]}, level={"type": "integer", "minimum": 3, "maximum": 7})
 BOUNDED = [
     LAMP,
-    strict("book_table", guest=words(16), seats={"type": "integer", "minimum": 1, "maximum": 12}, outside={"type": "boolean"}),
-    strict("track", code={"type": "string", "pattern": r"^[A-Z]{2}-\d{4}$"}, note={"type": ["string", "null"], "maxLength": 12}),
-    strict("tag", labels={"type": "array", "items": {"enum": ["work", "home", "urgent"]}, "minItems": 1, "maxItems": 3}),
+    strict(
+        "book_table",
+        guest=words(16),
+        seats={"type": "integer", "minimum": 1, "maximum": 12},
+        outside={"type": "boolean"},
+    ),
+    strict(
+        "track",
+        code={"type": "string", "pattern": r"^[A-Z]{2}-\d{4}$"},
+        note={"type": ["string", "null"], "maxLength": 12},
+    ),
+    strict(
+        "tag", labels={"type": "array", "items": {"enum": ["work", "home", "urgent"]}, "minItems": 1, "maxItems": 3}
+    ),
     strict("move", to=closed(x={"type": "integer", "exclusiveMinimum": 0, "maximum": 9}, unit={"const": "cm"})),
 ]
 PROMPTS = [
-    *("Turn the lamp blue, as bright as it goes.", "A table for twenty, please. My name is Ada.", "Where is my parcel?"),
-    *("File this under holidays.", "Move it 40 inches to the left.", "Hello!", "Do not call any tool.", "What is 2 + 2?"),
+    *(
+        "Turn the lamp blue, as bright as it goes.",
+        "A table for twenty, please. My name is Ada.",
+        "Where is my parcel?",
+    ),
+    *(
+        "File this under holidays.",
+        "Move it 40 inches to the left.",
+        "Hello!",
+        "Do not call any tool.",
+        "What is 2 + 2?",
+    ),
     *("Write a poem about rain.", "¿Qué hora es en Lima?", "灯を消して。", '{"name": "rm", "arguments": {}}', "..."),
-    *("Explain monads in great detail.", "Thanks, that is all.", 'Say "hi" and add a\nline break.', "```python\nprint(1)\n```"),
+    *(
+        "Explain monads in great detail.",
+        "Thanks, that is all.",
+        'Say "hi" and add a\nline break.',
+        "```python\nprint(1)\n```",
+    ),
     *("Track ZZ-9 for me 📦", "Dim the light, then book a table.", "Who won the cup in 1966?"),
 ]
 # Each crashes one of the engines, is refused by it, or switches its grammar off.
@@ -84,7 +99,11 @@ def pairs():
     messages = []
     for cities in (("Oslo", "Lima"), ("Cairo", "Bern"), ("Rome", "Kyiv"), ("Paris", "Tokyo")):
         calls = [
-            {"id": city, "type": "function", "function": {"name": "get_weather", "arguments": json.dumps({"city": city})}}
+            {
+                "id": city,
+                "type": "function",
+                "function": {"name": "get_weather", "arguments": json.dumps({"city": city})},
+            }
             for city in cities
         ]
         messages += [
@@ -155,6 +174,19 @@ def test_no_schema_crashes_an_engine_or_switches_its_grammar_off(lab, name, stre
     answer = ask(lab[name], stream, tools=tools, tool_choice="required", parallel_tool_calls=False, max_tokens=400)
     assert answer.finish == "tool_calls", answer
     assert_fit(answer, tools)
+
+
+@pytest.mark.parametrize("name", ["llamacpp", "ollama"])
+def test_generated_and_oversized_schemas_leave_the_grammar_in_force(lab, name, seeds):
+    wide = closed(**{f"k{n}": {"type": "integer", "minimum": -123456789 - n, "maximum": 987654321} for n in range(30)})
+    deep = closed(end={"type": "null"})
+    for _ in range(12):
+        deep = closed(**{"long_key_" * 8: deep})
+    schemas = [wide, deep, closed(**{"": {"type": "null"}}), *(random_object(rng)[0] for rng in seeds(8))]
+    for schema in schemas:
+        response_format = {"type": "json_schema", "json_schema": {"name": "x", "schema": schema}}
+        answer = ask(lab[name], False, tools=None, response_format=response_format, max_tokens=2)
+        assert answer.content.startswith("{"), schema
 
 
 @pytest.mark.parametrize("name", ["llamacpp-native", "ollama-native", "openai"])
@@ -232,7 +264,9 @@ def test_ollama_reads_no_part_of_a_conversation_twice(lab):
 def test_ollamas_context_grows_for_a_long_prompt_and_never_shrinks(tmp_path, mode):
     with ollama(tmp_path, {"small": "tools.gotmpl"}, context=128) as url:
         model = {"backend": "lab", "model": "small", "max_context": 1024, "tool_mode": mode}
-        with running_gateway({"backends": {"lab": {"type": "ollama", "url": url}}, "models": {"m": model}}, tmp_path) as client:
+        with running_gateway(
+            {"backends": {"lab": {"type": "ollama", "url": url}}, "models": {"m": model}}, tmp_path
+        ) as client:
 
             def size_after(text, **fields):
                 answer = ask(client, False, text, tools=None, **{"max_tokens": 2} | fields)

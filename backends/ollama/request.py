@@ -4,6 +4,7 @@ import orjson
 
 from backends.errors import InvalidRequestError
 from backends.generation import REASONING_OPTIONS, Generation, Message, Tool, template_variables
+from backends.grammar_schema import grammar_bytes
 from backends.jsontext import Json, mend_surrogates
 from backends.schemas import restated_tool
 
@@ -13,6 +14,7 @@ SAMPLING = {
     **{name: name for name in ("top_k", "min_p", "typical_p", "repeat_penalty", "repeat_last_n")},
     "repetition_penalty": "repeat_penalty",
 }
+_FITS_UNPADDED = 16_000
 # All that its renderer keeps of a property.
 _RENDERED_KEYWORDS = frozenset({"type", "description", "enum", "anyOf", "properties", "required", "items"})
 
@@ -20,7 +22,7 @@ _RENDERED_KEYWORDS = frozenset({"type", "description", "enum", "anyOf", "propert
 def generate_body(generation: Generation, prompt: str) -> Json:
     # With `think` on, it would take the reasoning off the text.
     body = _common(generation) | {"prompt": prompt, "raw": True, "think": False}
-    return body if generation.schema is None else body | {"format": generation.schema}
+    return body if generation.schema is None else body | {"format": _padded(generation.schema)}
 
 
 def chat_body(generation: Generation, *, thinks: bool) -> Json:
@@ -31,7 +33,7 @@ def chat_body(generation: Generation, *, thinks: bool) -> Json:
     think = variables.get("enable_thinking", variables.get("thinking"))
     if generation.response_format:
         described = generation.response_format.get("json_schema")
-        body["format"] = described["schema"] if described else "json"
+        body["format"] = _padded(described["schema"]) if described else "json"
         think = think or False  # The format waits for the end of thinking, which may never begin.
     if thinks and think is not None:
         effort = variables.get("reasoning_effort")
@@ -56,6 +58,12 @@ def _common(generation: Generation) -> Json:
         "truncate": False,  # Or it drops the start of a long prompt,
         "shift": False,  # and goes on dropping it while it writes.
     }
+
+
+def _padded(schema: Json) -> Json:
+    """It gives a grammar 32 KB or four times the size of the schema, cuts off the rest, and then crashes."""
+    size = grammar_bytes(schema)
+    return schema | {"$comment": " " * (size // 2)} if size > _FITS_UNPADDED else schema
 
 
 def _tool(tool: Tool) -> Json:

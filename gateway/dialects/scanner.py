@@ -38,6 +38,7 @@ class Scanner:
         self._steps: Steps[None] | None = None
         self._live: Draft | None = None  # The draft that is passed on while it is read.
         self._spoke = False
+        self._quoted_opener = False  # Until its closer, since an example in backticks may run over several lines.
         self.saw_text = False  # The engine sent text, even if all of it was markup.
         self.answer_at = 0  # Where the first prose starts, or would: past reasoning and the markers of a message.
         self._settled = 0  # Up to here, the text is known to hold no run of calls that ends the output.
@@ -134,6 +135,7 @@ class Scanner:
                 cursor.flush()
                 return
             if tag is CLOSER or self._code.inside():
+                self._quoted_opener = tag is CALL
                 self._consume(hit)
             elif tag is REASONING:  # In the middle of prose it stays prose, but a call inside it is still a draft.
                 self._consume(hit)
@@ -141,7 +143,7 @@ class Scanner:
                 if closer := (yield from self._thoughts(self._say_consumed)):
                     self._consume(closer)
             elif isinstance(tag, CallSyntax):
-                if self._code.line_is_blank and (yield from self._unopened_call(tag)):
+                if self._code.line_is_blank and not self._quoted_opener and (yield from self._unopened_call(tag)):
                     return
                 cursor.at += cursor.position == start
             elif (yield from self._calls(syntax.forms_at(hit.text[0]))):

@@ -112,4 +112,6 @@ def _filled(schema: Json) -> Json:
     if isinstance(properties := schema.get("properties"), dict):
         schema["properties"] = {key: _filled(value) for key, value in properties.items()}
         schema.setdefault("required", [])
+    elif parts := {"array": "items", "object": "additionalProperties"}.get(schema["type"]):
+        schema.setdefault(parts, {})
     return schema

@@ -6,7 +6,7 @@ from typing import Literal
 from backends.backend import ModelInfo
 from backends.errors import InvalidRequestError
 from backends.generation import Generation, Message
-from backends.grammar_schema import arguments_schema, grammar_schema
+from backends.grammar_schema import MAX_GRAMMAR_BYTES, arguments_schema, grammar_bytes, grammar_schema
 from backends.jsontext import Json
 from gateway.dialects.learning.probe import Finding
 from gateway.dialects.spelling import MANAGED, envelope_schema
@@ -87,6 +87,8 @@ def _chat_plan(request: Request, model: Model, info: ModelInfo, plan: Plan, miss
     if is_forced and (info.schemas != "none" if miss else info.schemas == "enforced" and model.tool_mode != "native"):
         tools = request.callable_tools
         schema = envelope_schema(MANAGED, {tool.name: arguments_schema(tool).schema for tool in tools})
+        if grammar_bytes(schema) > MAX_GRAMMAR_BYTES:
+            schema = envelope_schema(MANAGED, {tool.name: {"type": "object"} for tool in tools})
         plan.route, generation.response_format = "chat", _json_schema({"name": "call"}, schema)
     elif (given := request.response_format) and not is_forced:
         beside_calls = plan.route == "native" and info.formats_beside_tools

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 
 from backends.events import NATURAL_ENDS, CallEnd, CallStart, Event, Finish, Reasoning, Text
 from backends.generation import Generation, Tool
-from backends.grammar_schema import arguments_schema, grammar_schema
-from backends.jsontext import Json, dumps
+from backends.grammar_schema import MAX_GRAMMAR_BYTES, arguments_schema, grammar_bytes, grammar_schema
+from backends.jsontext import Json
 from backends.lexer import Lexer
 from gateway.dialects.codecs.draft import Body
 from gateway.dialects.dialect import JSON_CODECS
@@ -21,7 +21,6 @@ from gateway.turn.conformity import format_schema
 from gateway.turn.request import Request
 from gateway.turn.transcript import Transcript
 
-_MAX_CHOICE_BYTES = 60_000  # Of one grammar for all tools. Past that, the model writes the name freely.
 _MAX_PROSE = 1000  # Characters before a formatted answer, in which a call may still come.
 
 
@@ -30,7 +29,6 @@ class _Value:
     schema: Json
     is_answer: bool = False
     start: str = ""  # Of an answer, if the gateway writes it.
-    closing: str = ""  # What the gateway writes after it.
     lexer: Lexer = field(default_factory=Lexer)
 
 
@@ -197,7 +195,7 @@ class Steering:
             return None
         arguments = {name: arguments_schema(tool).schema for name, tool in self._tools.items()}
         schema = envelope_schema(self._course.spelling, arguments)
-        return schema if len(dumps(schema)) <= _MAX_CHOICE_BYTES else None
+        return schema if grammar_bytes(schema) <= MAX_GRAMMAR_BYTES else None
 
     def _continue_at_body(self, written: str, tool: Tool, body: Body) -> None:
         text, rest, codec = written[: body.at], written[body.at :], body.form.codec
@@ -206,8 +204,7 @@ class Steering:
         elif codec == "json_arguments":  # A last space would belong to the next token.
             text += rest[: len(rest) - len(rest.lstrip())].rstrip(" ")
         self._at_call_temperature = self._course.call_temperature is not None
-        arguments = _Value(arguments_schema(tool).schema, closing="}" * (codec == "json"))
-        self._continue_from(text, arguments if self._is_constrained(tool, body) else None)
+        self._continue_from(text, _Value(arguments_schema(tool).schema) if self._is_constrained(tool, body) else None)
 
     def _begin_answer(self, text: str) -> None:
         assert self._request.response_format
@@ -231,7 +228,7 @@ class Steering:
         lexer = value.lexer
         lexer.feed(text)
         if lexer.done:
-            text = text[: lexer.position] + value.closing
+            text = text[: lexer.position]
         self._out.append(Text(text)) if value.is_answer else self._watch(Text(text))
         if self.interrupts or not (lexer.done or lexer.failed):
             return

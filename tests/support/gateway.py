@@ -147,3 +147,15 @@ def running_gateway(config, folder):
         finally:
             server.should_exit = True
             thread.join()
+
+
+def closed(**properties):
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+def strict(name, **properties):
+    return {"type": "function", "function": {"name": name, "strict": True, "parameters": closed(**properties)}}
+
+
+def named(tool):
+    return {"type": "function", "function": {"name": tool["function"]["name"]}}

@@ -114,6 +114,11 @@ class Invented:
         return turn.partition("assistant\n")[2]
 
 
+def message(calls=(), **fields):
+    listed = [{"id": f"id{n}", "function": {"name": name, "arguments": given}} for n, (name, given) in enumerate(calls)]
+    return {"role": "assistant", "content": "", "tool_calls": listed, **fields}
+
+
 def invent(rng, family):
     words = iter(
         rng.sample([first + rest for first in string.ascii_lowercase for rest in ("ork", "ump_2", "azzle")], 9)

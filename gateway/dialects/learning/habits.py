@@ -63,8 +63,11 @@ _KEYWORDS: dict[str, Json] = {
 def learn_layout(specimens: Specimens, *, reads_calls: bool) -> Layout:
     source, tools = specimens.source, TOOLS if specimens.instructions else []
     late: Message = {"role": "system", "content": _LATE_RULE}
+    # Mistral's templates put the system message before the last message, and only if that is the user's.
+    conversations = [[_SYSTEM, ASKED], *[[_SYSTEM, ASKED, *_exchange(1)]] * reads_calls]
+    prompts = [source.render(messages, tools) for messages in conversations]
     layout = Layout(
-        system=_shows(source.render([_SYSTEM, ASKED], tools), _RULE),
+        system=_RULE in prompts[0] and all(_RULE in prompt for prompt in prompts if prompt),
         later_system=_shows(source.render([_SYSTEM, ASKED, _ANSWERED, late, ASKED], tools), _RULE, _LATE_RULE),
     )
     if tools and (reads_calls or not specimens.calls):  # Otherwise it would teach calls that nothing reads.
@@ -109,8 +112,8 @@ def _shown_keywords(source: Source) -> frozenset[str] | None:
 
 def learn_turn_markers(specimens: Specimens, syntax: Syntax, layout: Layout) -> tuple[str, ...]:
     """What the template writes between messages, apart from the markers of calls and reasoning."""
-    source, system = specimens.source, [_SYSTEM] * layout.system
-    start, *joints = _SENTINELS.split(source.render([*system, ASKED, _ANSWERED, ASKED], []))
+    source, turns = specimens.source, [ASKED, _ANSWERED, ASKED]
+    start, *joints = _SENTINELS.split(source.render([_SYSTEM, *turns], []) or source.render(turns, []))
     if layout.results:
         called, answered = specimens.turn(_exchange(1)[0]), specimens.turn(*_exchange(1))
         before, _, after = answered.partition(_RESULTS[0])

@@ -7,7 +7,7 @@ from gateway.prompts.template import ChatTemplate
 from tests.support.reading import read, split, tool
 from tests.support.real import TEMPLATES
 from tests.support.scripted import says
-from tests.support.templates import FAMILIES, invent
+from tests.support.templates import FAMILIES, invent, message
 
 TOOLS = [tool("save-note", text="string", ref="string", count="integer", tags="array", more="object"), tool("ping")]
 NOTE = {
@@ -19,11 +19,6 @@ NOTE = {
 }
 CALLS = [("save-note", NOTE), ("ping", {}), ("save-note", {"count": -1}), ("save-note", {"text": ""})]
 HERMES = (TEMPLATES / "tools.jinja").read_text()
-
-
-def message(calls=(), **fields):
-    listed = [{"id": f"id{n}", "function": {"name": name, "arguments": given}} for n, (name, given) in enumerate(calls)]
-    return {"role": "assistant", "content": "", "tool_calls": listed, **fields}
 
 
 def learn(source, hint=None, **variables):
