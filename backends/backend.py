@@ -24,6 +24,7 @@ class ModelInfo:
     raw: bool = False  # It takes a finished prompt, and gives back the model's text with its special tokens.
     # Whether a call can be left to its decoding under a schema. "claimed": it takes the field, and may ignore it.
     schemas: Literal["none", "claimed", "enforced"] = "none"
+    grammars: bool = False  # In place of a schema it takes a grammar.
     system_role: bool = True
     short_ids: bool = False  # Its template takes only call ids of nine letters and digits.
     thinks: bool = False  # The engine says that the model reasons.

@@ -62,6 +62,7 @@ class Usage:
 @dataclass(slots=True)
 class Finish:
     reason: FinishReason
+    by_grammar: bool = False  # Not the model has ended, but what `Generation.grammar` describes.
 
 
 Event = Text | Reasoning | Logprobs | CallStart | Arguments | CallEnd | Usage | Finish

@@ -94,6 +94,7 @@ class Generation(Inquiry):
     prompt: str | None = None  # In place of the messages.
     continues: bool = False  # The prompt extends one on which the gateway has just hung up.
     schema: Json | None = None  # The output is one JSON value of this schema, which is from `grammar_schema`.
+    grammar: str | None = None  # In llguidance's Lark. The output ends as soon as it matches.
     markers: tuple[str, ...] = ()  # What may be special tokens, in the prompt or in the output.
 
 

@@ -1,8 +1,4 @@
-"""Rebuilds a client's `pattern` from the few constructs that llama.cpp's and Ollama's grammars read correctly.
-
-They match a pattern against a string's JSON text, and crash or give up on `\\d`, `(?:` and much else. So every
-character becomes an explicit class, and the characters that JSON escapes become their escapes.
-"""
+"""Rebuilds a client's `pattern` from the few constructs that engines' grammars read correctly."""
 
 import re
 from dataclasses import dataclass
@@ -16,9 +12,14 @@ _ESCAPE = r"\\(?:[dDwWsSnrt]|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|[^0-9A-Za-z])"
 _CHARACTER = re.compile(rf"\[\^?(?:[^\[\]\\]|{_ESCAPE})+\]|{_ESCAPE}|[^\\\[\](){{}}|*+?^$]")
 _GROUP = re.compile(r"\((?:\?:|(?!\?))")
 _REPEAT = re.compile(r"(?:([*+?])|\{(\d{1,4})(?:(,)(\d{0,4}))?\})\??")
+_TOKEN = re.compile(rf"{_CHARACTER.pattern}|{_GROUP.pattern}|{_REPEAT.pattern}|[)|^$]")
 _SET_OPERATION = re.compile(r"--|&&|~~|\|\|")  # Libraries disagree about these.
 _SIGNS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 _JSON_ESCAPES = {'"': '"', "\\": "\\", "\n": "n", "\r": "r", "\t": "t"}
+# Validators disagree about which of these are whitespace.
+_UNICODE_SPACES = r"(?![\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000\ufeff])"
+_ANYTHING = "(?s:.*)"
+_ALL = ((0, 0xD7FF), (0xE000, 0xFFFF))
 _UNESCAPED = ((0x20, 0x21), (0x23, 0x5B), (0x5D, 0xD7FF), (0xE000, 0xFFFF))
 
 
@@ -35,7 +36,11 @@ class _Piece:
 
 @lru_cache(maxsize=1024)
 def safe_pattern(pattern: str, shortest: int, longest: int | None) -> str | None:
-    """None if it cannot be rebuilt. The lengths count only where the pattern is one repeated character class."""
+    """For llama.cpp and Ollama. None if it cannot be rebuilt.
+
+    They match a pattern against a string's JSON text, and crash or give up on shorthand classes, non-capturing groups
+    and much else. The lengths count only where the pattern is one repeated character class.
+    """
     if len(pattern) > _MAX_LENGTH or not pattern.startswith("^") or _SET_OPERATION.search(pattern):
         return None
     ends = re.search(r"(?<!\\)(?:\\\\)*\$\Z", pattern)
@@ -47,6 +52,35 @@ def safe_pattern(pattern: str, shortest: int, longest: int | None) -> str | None
     except (_UnsafeError, re.error):
         return None
     return f"^{whole.text}$" if end == len(body) else None
+
+
+@lru_cache(maxsize=1024)
+def regular_pattern(pattern: str) -> str | None:
+    """For llguidance, which takes any regular expression: one that matches the whole string, between `^` and `$`."""
+    tokens = [token[0] for token in _TOKEN.finditer(pattern)]
+    if "".join(tokens) != pattern or len(pattern) > _MAX_LENGTH or _SET_OPERATION.search(pattern):
+        return None
+    branches: list[list[str]] = [[]]
+    depth = 0
+    for token in tokens:
+        depth += token.startswith("(") - (token == ")")
+        branches.append([]) if token == "|" and not depth else branches[-1].append(token)
+    try:
+        re.compile(pattern)
+        return f"^({'|'.join(map(_whole_branch, branches))})$"
+    except (_UnsafeError, re.error):
+        return None
+
+
+def _whole_branch(tokens: list[str]) -> str:
+    starts, ends = tokens[:1] == ["^"], tokens[-1:] == ["$"]
+    tokens = tokens[starts : len(tokens) - ends]
+    if "^" in tokens or "$" in tokens:
+        raise _UnsafeError
+    plain = (
+        _class(token, _ALL) if _CHARACTER.fullmatch(token) else token[0] + token[1:].rstrip("?") for token in tokens
+    )
+    return f"{'' if starts else _ANYTHING}{''.join(plain)}{'' if ends else _ANYTHING}"
 
 
 def _sequence(body: str, at: int, depth: int) -> tuple[_Piece, int]:
@@ -94,17 +128,23 @@ def _every_character() -> str:
 
 
 @lru_cache(maxsize=1024)
+def _class(source: str, ranges: tuple[tuple[int, int], ...]) -> str:
+    """One character of a pattern, as an explicit class within the ranges."""
+    doubtful = _UNICODE_SPACES if (r"\s" in source) != (r"\S" in source) else ""
+    matcher = re.compile(f"(?:{doubtful}{source})+", re.ASCII)  # In JSON Schema, \d and \w are ASCII.
+    runs = (run.span() for low, high in ranges for run in matcher.finditer(_every_character(), low, high + 1))
+    listed = "".join(_spelled(start) + (f"-{_spelled(end - 1)}" if end > start + 1 else "") for start, end in runs)
+    listed += r"\U00010000-\U0010FFFF" if matcher.match("\U00010000") else ""
+    if not listed or max(source) > "\uffff":
+        raise _UnsafeError
+    return f"[{listed}]"
+
+
 def _character(source: str) -> _Piece:
-    if max(source) > "\uffff":
-        raise _UnsafeError
-    matcher = re.compile(f"(?:{source})+", re.ASCII)  # In JSON Schema, \d and \w are ASCII.
-    runs = (run.span() for low, high in _UNESCAPED for run in matcher.finditer(_every_character(), low, high + 1))
-    plain = "".join(_spelled(start) + (f"-{_spelled(end - 1)}" if end > start + 1 else "") for start, end in runs)
-    plain += r"\U00010000-\U0010FFFF" if matcher.match("\U00010000") else ""
-    letters = "".join(_spelled(ord(letter)) for character, letter in _JSON_ESCAPES.items() if matcher.match(character))
-    if not plain:
-        raise _UnsafeError
-    return _Piece(rf"([{plain}]|[\x5C][{letters}])" if letters else f"[{plain}]")
+    """As JSON writes it."""
+    letters = [letter for character, letter in _JSON_ESCAPES.items() if re.fullmatch(source, character, re.ASCII)]
+    plain, escaped = _class(source, _UNESCAPED), "".join(_spelled(ord(letter)) for letter in letters)
+    return _Piece(rf"({plain}|[\x5C][{escaped}])" if escaped else plain)
 
 
 def _spelled(code: int) -> str:

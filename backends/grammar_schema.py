@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, Final
 
 from backends.generation import Tool
-from backends.grammar_pattern import MAX_REPEATS, safe_pattern
+from backends.grammar_pattern import MAX_REPEATS, regular_pattern, safe_pattern
 from backends.jsontext import Json, dumps, loads
 from backends.schemas import DEFINITIONS, inline, resolve, with_note
 
@@ -16,8 +16,10 @@ _TYPES = ("object", "array", "string", "integer", "number", "boolean", "null")
 _FORMATS = ("date", "time", "date-time", "uuid")
 _NOTES = frozenset({"title", "description", "default", "examples", "deprecated", "$schema", "$id", "$comment"})
 _AS_THEY_ARE = frozenset({"const", "format", "multipleOf", "uniqueItems", "minProperties", "maxProperties", "nullable"})
+_BARE = frozenset({"type", "required", "properties"})
 _TYPING = frozenset({"type", "enum", "const", "anyOf", "oneOf", "$ref", "properties", "items"})
 _DEFINITION = re.compile(r"#/(?:\$defs|definitions)/[\w.-]+")
+_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 _LARGEST_BOUND = 2**31 - 2
 _MERGES = re.compile(rb'"allOf"|"\$ref"')
 _PLAIN_KEY = re.compile(r"\w{1,64}", re.ASCII)
@@ -29,16 +31,16 @@ class GrammarSchema:
     is_exact: bool  # Nor does it allow more.
 
 
-def grammar_schema(root: Json) -> GrammarSchema:
-    return _rebuilt(dumps(root))
+def grammar_schema(root: Json, *, for_llguidance: bool = False) -> GrammarSchema:
+    """By default for llama.cpp's grammar, which Ollama shares, and which is the most fragile."""
+    return _rebuilt(dumps(root), for_llguidance)
 
 
-def arguments_schema(tool: Tool) -> GrammarSchema:
+def arguments_schema(tool: Tool, *, for_llguidance: bool = False) -> GrammarSchema:
     """Arguments are an object, whatever the tool says, and an empty one if it lists no properties."""
-    found = grammar_schema(tool.parameters | {"type": "object"})
-    if found.schema == {"type": "object"} and tool.parameters.keys() - _NOTES <= {"type", "properties", "required"}:
-        return GrammarSchema({"const": {}}, is_exact=True) if "properties" in tool.parameters else found
-    return found
+    if tool.parameters.get("properties") == {} and not tool.required and tool.parameters.keys() - _NOTES <= _BARE:
+        return GrammarSchema({"const": {}}, is_exact=True)
+    return grammar_schema(tool.parameters | {"type": "object"}, for_llguidance=for_llguidance)
 
 
 def grammar_bytes(safe: Json, path: int = 0) -> int:
@@ -103,8 +105,8 @@ def _types(declared: Any) -> list[str]:
 
 
 @lru_cache(maxsize=1024)
-def _rebuilt(text: bytes) -> GrammarSchema:
-    rebuilder = _Rebuilder()
+def _rebuilt(text: bytes, for_llguidance: bool) -> GrammarSchema:
+    rebuilder = _LlguidanceRebuilder() if for_llguidance else _Rebuilder()
     found = GrammarSchema(rebuilder.visit(inline(root := loads(text))), rebuilder.is_exact)
     if grammar_bytes(found.schema) > MAX_GRAMMAR_BYTES:
         return GrammarSchema(_Rebuilder().visit({"type": root.get("type")}), is_exact=False)
@@ -119,7 +121,7 @@ class _Rebuilder:
         safe = self._allowed(schema)
         parts = safe["anyOf"] if "anyOf" in safe and "anyOf" not in schema else [safe]
         kept = {key for part in parts for key in part}
-        self.is_exact &= schema.keys() - _NOTES - {"type", "required", "properties"} <= kept
+        self.is_exact &= schema.keys() - _NOTES - _BARE <= kept
         return safe
 
     def _allowed(self, schema: Json) -> Json:
@@ -177,9 +179,31 @@ class _Rebuilder:
         return lengths
 
 
-def _lengths(schema: Json, least: str, most: str) -> Json:
-    safe = {key: size for key in (least, most) if type(size := schema.get(key)) is int and 0 <= size <= MAX_REPEATS}
-    return safe if safe.get(least, 0) <= safe.get(most, MAX_REPEATS) else {}
+class _LlguidanceRebuilder(_Rebuilder):
+    """It enforces more, and where it cannot it only fails to compile."""
+
+    def _keywords(self, schema: Json, name: str) -> Json:
+        if name not in ("integer", "number"):
+            return super()._keywords(schema, name)
+        given = {key: schema[key] for key in (*_BOUNDS, "multipleOf") if type(schema.get(key)) in (int, float)}
+        return {key: number for key, number in given.items() if abs(number) < 2**53}
+
+    def _object(self, schema: Json) -> Json:
+        safe = super()._object(schema)
+        return {"additionalProperties": False} | safe if safe.get("properties") else safe
+
+    def _string(self, schema: Json) -> Json:
+        safe, pattern = _lengths(schema, "minLength", "maxLength", limit=2**20), schema.get("pattern")
+        if isinstance(pattern, str) and (rebuilt := regular_pattern(pattern)):
+            safe["pattern"] = rebuilt
+        if schema.get("format") in (*_FORMATS, "duration", "email", "hostname", "ipv4", "ipv6"):
+            safe["format"], self.is_exact = schema["format"], False
+        return safe
+
+
+def _lengths(schema: Json, least: str, most: str, limit: int = MAX_REPEATS) -> Json:
+    safe = {key: size for key in (least, most) if type(size := schema.get(key)) is int and 0 <= size <= limit}
+    return safe if safe.get(least, 0) <= safe.get(most, limit) else {}
 
 
 def _integer_bounds(schema: Json) -> Json:

@@ -35,7 +35,7 @@ class Catalog:
         self._backends: dict[str, Backend] = {}
         for name, backend in settings.backends.items():
             if backend.type == "transformers":
-                self._backends[name] = TransformersBackend(name, folder)
+                self._backends[name] = TransformersBackend(name, folder, backend.engine_options)
             elif backend.type:
                 self._backends[name] = open_remote(backend.type, name, backend.address, self._transport)
 

@@ -1,5 +1,6 @@
 """The configuration file: its fields, and errors that say where it is wrong."""
 
+import dataclasses
 import os
 import re
 from collections.abc import Hashable
@@ -10,6 +11,7 @@ from urllib.parse import urlsplit
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
+from backends.transformers.options import EngineOptions
 from backends.wire import Address
 from gateway.dialects.dialect import Dialect
 from gateway.dialects.table import DIALECTS
@@ -17,6 +19,7 @@ from gateway.turn.model import DEFAULT_HOLD, ToolMode
 
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
+_ENGINE_KEYS = {field.name for field in dataclasses.fields(EngineOptions)}
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 # The gateway acts on these itself, so a value that went past it to the engine would only confuse the two.
 _OWN_FIELDS = frozenset(
@@ -62,6 +65,13 @@ class BackendSettings(_Section):
     silence_timeout: Seconds = Address.silence_timeout
     extra_fields: frozenset[str] = frozenset()
     allow_image_urls: bool = False
+    # Only for the bundled engine.
+    device: Annotated[str, Field(pattern=r"^[a-z]+(:\d+)?$")] = EngineOptions.device
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    threads: Annotated[int, Field(ge=1)] | None = None
+    cache_mb: Annotated[float, Field(ge=0, allow_inf_nan=False)] = EngineOptions.cache_mb
+    max_queue: Annotated[int, Field(ge=0)] = EngineOptions.max_queue
+    trust_remote_code: bool = False
 
     @field_validator("api_key", mode="before")
     @classmethod
@@ -85,7 +95,13 @@ class BackendSettings(_Section):
     def _has_url_if_remote(self) -> Self:
         if (self.type == "transformers") != (self.url is None):
             raise ValueError("the bundled engine takes no url" if self.url else "it needs a url")
+        if self.url and (foreign := sorted(self.model_fields_set & _ENGINE_KEYS)):
+            raise ValueError(f"only the bundled engine takes {foreign[0]}")
         return self
+
+    @property
+    def engine_options(self) -> EngineOptions:
+        return EngineOptions(**self.model_dump(include=_ENGINE_KEYS))
 
     @property
     def address(self) -> Address:

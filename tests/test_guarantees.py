@@ -15,7 +15,7 @@ from tests.support.lab import TOOL, conversation
 from tests.support.real import ollama
 from tests.support.schemas import random_object
 
-ENGINES = ["llamacpp", "llamacpp-plain", "ollama", "ollama-plain"]
+ENGINES = ["llamacpp", "llamacpp-plain", "ollama", "ollama-plain", "bundled", "bundled-plain"]
 matrix = pytest.mark.parametrize(
     ("name", "stream"), [pytest.param(n, s, id=f"{n}-{'streamed' if s else 'whole'}") for n in ENGINES for s in (0, 1)]
 )
@@ -212,7 +212,7 @@ def test_forced_calls_on_varied_prompts_fit_their_schemas(lab, name):
     assert delivered >= len(PROMPTS) - 1 == 19
 
 
-@pytest.mark.parametrize("name", [*ENGINES, "llamacpp-native", "ollama-native", "openai", "bundled"])
+@pytest.mark.parametrize("name", [*ENGINES, "llamacpp-native", "ollama-native", "openai"])
 def test_a_turn_marker_in_a_message_or_a_result_is_no_control_token(lab, name):
     def spent(text):
         messages = conversation()[:3]

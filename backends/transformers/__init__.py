@@ -1,1 +1,1 @@
-"""The bundled engine. Only `engine` and `sampling` import torch, and only once a model is loaded."""
+"""The bundled engine. `backend` and `options` import nothing of the extra; the rest is imported as a model loads."""

@@ -5,8 +5,9 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import asynccontextmanager, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +16,7 @@ from backends.backend import Backend, ModelInfo
 from backends.errors import BackendError, BackendUnavailableError, CallgateError
 from backends.events import Event
 from backends.generation import Generation
+from backends.transformers.options import EngineOptions
 
 if TYPE_CHECKING:
     from backends.transformers.engine import Engine
@@ -22,21 +24,23 @@ if TYPE_CHECKING:
 logger = logging.getLogger("callgate")
 
 _MAX_RUNNING = 4  # Each holds a cache of its own. Others wait.
+_RETRY_AFTER = "5"
 
 
 class TransformersBackend(Backend):
-    def __init__(self, name: str, folder: Path) -> None:
+    def __init__(self, name: str, folder: Path, options: EngineOptions) -> None:
         """`folder`: where a model's relative path starts."""
-        if not (find_spec("torch") and find_spec("transformers")):
+        if not all(map(find_spec, ("torch", "transformers", "llguidance"))):
             raise BackendUnavailableError(
-                f"Backend '{name}' needs torch and transformers. "
+                f"Backend '{name}' needs torch, transformers and llguidance. "
                 "In callgate's folder, run: pip install '.[transformers]'"
             )
         super().__init__(name)
-        self._folder = folder
+        self._folder, self._options = folder, options
         self._engines: dict[str, Future[Engine]] = {}
         self._loading = threading.Lock()  # Loading changes global state of torch.
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="engine")
+        self._admitted = 0  # Running or waiting.
         self._places = asyncio.Semaphore(_MAX_RUNNING)
 
     def start(self, models: Iterable[str]) -> None:
@@ -59,18 +63,36 @@ class TransformersBackend(Backend):
         return frozenset((await asyncio.wrap_future(self._loaded(model))).control_ids.keys() & set(texts))
 
     async def generate(self, generation: Generation) -> AsyncGenerator[list[Event]]:
-        steps = (await asyncio.wrap_future(self._loaded(generation.model))).generate(generation)
-        loop = asyncio.get_running_loop()
-        async with self._places:
+        engine = await asyncio.wrap_future(self._loaded(generation.model))
+        steps, loop = engine.generate(generation), asyncio.get_running_loop()
+        async with self._place(continues=generation.continues):
             try:
                 while (batch := await loop.run_in_executor(self._worker, next, steps, None)) is not None:
                     if batch:
                         yield batch
-            except RuntimeError as error:  # How torch reports that memory has run out.
-                logger.exception("The bundled engine failed.")
-                raise BackendError(f"Backend '{self.name}': {str(error).splitlines()[0]}") from None
+            except CallgateError as error:
+                error.message = f"Backend '{self.name}': {error.message}"
+                raise
             finally:
                 self._worker.submit(steps.close)  # After the step that may still be running.
+
+    @asynccontextmanager
+    async def _place(self, *, continues: bool) -> AsyncIterator[None]:
+        """A continuation is part of an answer under way. It waits for nothing, since its cache would go stale."""
+        if not continues and self._admitted >= _MAX_RUNNING + self._options.max_queue:
+            refusal = BackendError(
+                f"Backend '{self.name}' has {self._options.max_queue} requests waiting (max_queue). Try again later.",
+                status=429,
+                code="rate_limit_exceeded",
+            )
+            refusal.retry_after = _RETRY_AFTER
+            raise refusal
+        self._admitted += 1
+        try:
+            async with nullcontext() if continues else self._places:
+                yield
+        finally:
+            self._admitted -= 1
 
     async def close(self) -> None:
         await asyncio.to_thread(self._worker.shutdown)
@@ -95,7 +117,7 @@ class TransformersBackend(Backend):
                 logger.info("Loading %s. The first start downloads it.", model)
                 from backends.transformers.engine import Engine
 
-                engine = Engine(str(local) if local.is_dir() else model)
+                engine = Engine(str(local) if local.is_dir() else model, self._options)
         except Exception as error:  # The Hub, the files and torch each have errors of their own.
             failure: CallgateError = BackendUnavailableError(f"Backend '{self.name}' cannot load {model}: {error}")
             logger.error("%s", failure.message)

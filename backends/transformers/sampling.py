@@ -42,8 +42,10 @@ class Sampler:
             *([MinPLogitsWarper(min_p)] if min_p else ()),
         ]
 
-    def choose(self, logits: Any) -> int:
+    def choose(self, logits: Any, forbidden: Any = None) -> int:
         scores = self._penalised(logits.clone()[None])
+        if forbidden is not None:
+            scores.masked_fill_(forbidden.to(scores.device), -torch.inf)
         if self._temperature < _GREEDY_BELOW:
             token = int(scores.argmax())
         else:
@@ -53,9 +55,12 @@ class Sampler:
             if self._seed is not None and self._random is None:
                 self._random = torch.Generator(scores.device).manual_seed(self._seed % 2**64)
             token = int(torch.multinomial(scores.softmax(-1), 1, generator=self._random))
+        return token
+
+    def note(self, token: int) -> None:
+        """Counts a token as written, whether it was chosen or forced."""
         self._seen.add(token)
         self._written[token] += 1
-        return token
 
     def _penalised(self, scores: Any) -> Any:
         if self._repetition:

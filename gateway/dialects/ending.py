@@ -25,3 +25,8 @@ class EndingFilter:
                 return "".join(passed)
             self._held.append(hit.text)
             at = index + len(hit.text)
+
+    def release(self) -> str:
+        """What it holds, once that is known not to end the text."""
+        text, self._held, self._undecided = "".join(self._held) + self._undecided, [], ""
+        return text

@@ -56,6 +56,11 @@ class Scanner:
             self._out.forward(event)
         return self._out.take()
 
+    def release(self) -> list[Event]:
+        """The text so far does not end the output, whatever it ends with."""
+        self._scan(self._ending.release())
+        return self._out.take()
+
     @property
     def bodies(self) -> list[Body | None]:
         return self._out.bodies

@@ -74,7 +74,10 @@ def make_plan(
     )
     if route != "raw":
         return _chat_plan(request, model, info, Plan(route, generation), miss)
-    is_exact = request.response_format and grammar_schema(format_schema(request.response_format)).is_exact
+    is_exact = (
+        request.response_format
+        and grammar_schema(format_schema(request.response_format), for_llguidance=info.grammars).is_exact
+    )
     return Plan(route, generation, 0 if is_exact and info.schemas == "enforced" else None)
 
 

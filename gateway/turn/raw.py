@@ -12,6 +12,7 @@ from gateway.dialects.spelling import MANAGED
 from gateway.prompts import managed
 from gateway.prompts.escapes import as_text
 from gateway.turn.conformity import Miss
+from gateway.turn.constraints import constraints_for
 from gateway.turn.model import Model
 from gateway.turn.request import Request
 from gateway.turn.steering import Course, Steering, needs_steering
@@ -37,7 +38,7 @@ async def prepare_raw(
     course = Course(
         syntax,
         spelling,
-        has_grammar,
+        constraints_for(info, spelling),
         in_reasoning=syntax.opens_reasoning(prompt),
         may_reason=_may_reason(finding, info, generation) and not syntax.closes_reasoning(prompt),
         first_tool=miss.first_tool if miss else None,

@@ -5,31 +5,20 @@ it likes. In a value segment it writes one JSON value, under the engine's gramma
 the answer that `response_format` asks for.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from backends.events import NATURAL_ENDS, CallEnd, CallStart, Event, Finish, Reasoning, Text
 from backends.generation import Generation, Tool
-from backends.grammar_schema import MAX_GRAMMAR_BYTES, arguments_schema, grammar_bytes, grammar_schema
-from backends.jsontext import Json
-from backends.lexer import Lexer
 from gateway.dialects.codecs.draft import Body
-from gateway.dialects.dialect import JSON_CODECS
-from gateway.dialects.spelling import NAME, Spelling, envelope_schema, up_to_arguments
+from gateway.dialects.spelling import NAME, Spelling, up_to_arguments
 from gateway.dialects.syntax import Syntax
 from gateway.prompts.escapes import spelled_out
 from gateway.turn.conformity import format_schema
+from gateway.turn.constraints import Constraints, Value
 from gateway.turn.request import Request
 from gateway.turn.transcript import Transcript
 
 _MAX_PROSE = 1000  # Characters before a formatted answer, in which a call may still come.
-
-
-@dataclass
-class _Value:
-    schema: Json
-    is_answer: bool = False
-    start: str = ""  # Of an answer, if the gateway writes it.
-    lexer: Lexer = field(default_factory=Lexer)
 
 
 @dataclass(frozen=True)
@@ -38,7 +27,7 @@ class Course:
 
     syntax: Syntax
     spelling: Spelling
-    has_grammar: bool
+    constraints: Constraints
     in_reasoning: bool
     may_reason: bool
     first_tool: str | None = None  # What a forced answer starts with, if the choice leaves that open.
@@ -63,7 +52,7 @@ class Steering:
         self._tools, self._is_forced = request.callable_by_name, request.tool_choice == "required"
         self._transcript = Transcript(course.syntax, self._tools, in_reasoning=course.in_reasoning)
         self._out: list[Event] = []
-        self._value: _Value | None = None
+        self._value: Value | None = None
         self._calls = self._prose = self._segments = 0
         self._is_prefilled = self._in_call = self._at_call_temperature = False
         if course.in_reasoning or course.may_reason:
@@ -81,7 +70,8 @@ class Steering:
             first,
             prompt=f"{first.prompt}{text}",
             continues=self._segments > 1,
-            schema=self._value.schema if self._value and course.has_grammar else None,
+            schema=self._value.schema if self._value else None,
+            grammar=self._value.grammar if self._value else None,
             options=first.options | ({"temperature": course.call_temperature} if self._at_call_temperature else {}),
             stream=True,
             stop=(),
@@ -106,6 +96,9 @@ class Steering:
         return self.feed([Finish("length")])
 
     def _finish(self, finish: Finish) -> None:
+        if finish.by_grammar and self._value:
+            self._complete(self._value)
+            return
         self._watch(finish)
         if self.interrupts:
             return
@@ -139,17 +132,17 @@ class Steering:
         needs_switch = self._course.call_temperature is not None and not self._at_call_temperature
         if self._calls and self._request.parallel_calls is False:
             self._end()
-        elif body and not self._value and (needs_switch or self._is_constrained(tool, body)):
+        elif body and not self._value and (needs_switch or self._arguments(tool, body)):
             self._continue_at_body(self._transcript.text, tool, body)
         else:
             self._start_call(start)
 
-    def _is_constrained(self, tool: Tool, body: Body) -> bool:
-        return self._course.has_grammar and body.form.codec in JSON_CODECS and (tool.strict or self._is_forced)
+    def _arguments(self, tool: Tool, body: Body) -> Value | None:
+        return self._course.constraints.arguments(tool, body.form) if tool.strict or self._is_forced else None
 
     def _start_call(self, start: CallStart) -> None:
         self._calls, self._in_call = self._calls + 1, True
-        start.enforced = bool(self._value) and arguments_schema(self._tools[start.name]).is_exact
+        start.enforced = bool(self._value and start.name in self._value.exact_for)
         self._out.append(start)
 
     def _watch_prose(self, text: Text, *, is_cut: bool) -> None:
@@ -178,24 +171,18 @@ class Steering:
 
     def _prefill_call(self) -> None:
         spelling, transcript = self._course.spelling, self._transcript
-        text = transcript.reasoning.rstrip() + spelling.after_reasoning if transcript.has_reasoned else spelling.opening
         self._is_prefilled, self._at_call_temperature = True, self._course.call_temperature is not None
-        if name := self._course.first_tool if len(self._tools) > 1 else next(iter(self._tools)):
-            text = text.replace(NAME, name)
-            body = Body(spelling.form, len(text))
-            self._continue_at_body(text + spelling.members.replace(NAME, name), self._tools[name], body)
-        elif schema := self._choice_schema():
-            self._continue_from(text, _Value(schema))
+        pinned = self._course.first_tool
+        tools = [self._tools[pinned]] if pinned else list(self._tools.values())
+        thought = transcript.reasoning.rstrip() if transcript.has_reasoned else ""
+        opening = spelling.after_reasoning if transcript.has_reasoned else spelling.opening
+        if choice := self._course.constraints.choice(tools, opening):
+            self._continue_from(thought + choice.start, replace(choice, start=""))
+        elif len(tools) == 1:
+            head, members = (text.replace(NAME, tools[0].name) for text in (opening, spelling.members))
+            self._continue_at_body(thought + head + members, tools[0], Body(spelling.form, len(thought + head)))
         else:
-            self._continue_from((text + spelling.members).partition(NAME)[0], None)
-
-    def _choice_schema(self) -> Json | None:
-        """Where the name is inside the JSON, one grammar can hold both it and the arguments."""
-        if not (self._course.spelling.members and self._course.has_grammar):
-            return None
-        arguments = {name: arguments_schema(tool).schema for name, tool in self._tools.items()}
-        schema = envelope_schema(self._course.spelling, arguments)
-        return schema if grammar_bytes(schema) <= MAX_GRAMMAR_BYTES else None
+            self._continue_from(thought + (opening + spelling.members).partition(NAME)[0], None)
 
     def _continue_at_body(self, written: str, tool: Tool, body: Body) -> None:
         text, rest, codec = written[: body.at], written[body.at :], body.form.codec
@@ -204,39 +191,37 @@ class Steering:
         elif codec == "json_arguments":  # A last space would belong to the next token.
             text += rest[: len(rest) - len(rest.lstrip())].rstrip(" ")
         self._at_call_temperature = self._course.call_temperature is not None
-        self._continue_from(text, _Value(arguments_schema(tool).schema) if self._is_constrained(tool, body) else None)
+        self._continue_from(text, self._arguments(tool, body))
 
     def _begin_answer(self, text: str) -> None:
         assert self._request.response_format
-        schema = grammar_schema(format_schema(self._request.response_format)).schema
+        answer = self._course.constraints.answer(format_schema(self._request.response_format))
         if self._transcript.has_reasoned and self._transcript.reasoning == text:
             text = text.rstrip() + self._course.spelling.reasoning_end
-        # Without a grammar, a first brace is all that can be forced.
-        start = "{" if not self._course.has_grammar and schema.get("type") == "object" else ""
-        answer = _Value(schema, is_answer=True, start=start)
         self._continue_from(text.rstrip() + "\n\n" if self._prose else text, answer)
-        if start:
-            self._read_value(answer, start)
+        if answer.start:
+            self._read_value(answer, answer.start)
 
-    def _continue_from(self, text: str, value: _Value | None) -> None:
+    def _continue_from(self, text: str, value: Value | None) -> None:
         self._value, self.interrupts = value, True
         for start in self._transcript.rewind(text)[self._calls :]:
             self._start_call(start)
 
-    def _read_value(self, value: _Value, text: str) -> None:
+    def _read_value(self, value: Value, text: str) -> None:
         """It hangs up where the value ends: a model that may write nothing more pads it with whitespace."""
-        lexer = value.lexer
-        lexer.feed(text)
-        if lexer.done:
-            text = text[: lexer.position]
+        if lexer := value.lexer:
+            lexer.feed(text)
+            text = text[: lexer.position] if lexer.done else text
         self._out.append(Text(text)) if value.is_answer else self._watch(Text(text))
-        if self.interrupts or not (lexer.done or lexer.failed):
-            return
-        if lexer.done and self._in_call:  # Whatever the model goes on to write cannot undo the call.
-            self._in_call = False
-            self._out.append(CallEnd())
-        request = self._request
-        is_single = request.parallel_calls is False or (request.named_tool and not request.parallel_calls)
-        if lexer.failed or value.is_answer or is_single:
+        if lexer and lexer.failed and not self.interrupts:
             self._end()
-        self._value, self.interrupts = None, True
+        elif lexer and lexer.done and not self.interrupts:
+            self._complete(value)
+
+    def _complete(self, value: Value) -> None:
+        if self._in_call:  # Whatever the model goes on to write cannot undo the call.
+            self._out += [*self._transcript.release(), CallEnd()]
+        self._value, self._in_call, self.interrupts = None, False, True
+        request = self._request
+        if value.is_answer or request.parallel_calls is False or (request.named_tool and not request.parallel_calls):
+            self._end()

@@ -44,6 +44,9 @@ class Transcript:
         bodies = iter(self._scanner.bodies[known:])
         return [(found, next(bodies) if type(found) is CallStart else None) for found in events]
 
+    def release(self) -> list[Event]:
+        return self._scanner.release()
+
     def rewind(self, text: str) -> list[CallStart]:
         """Makes `text` all that has been written, and gives the calls that start in it."""
         self._scanner = Scanner(self._syntax, self._tools, in_reasoning=self._in_reasoning)

@@ -5,7 +5,7 @@ import jsonschema_rs
 import pytest
 
 from backends.generation import Tool
-from backends.grammar_pattern import safe_pattern
+from backends.grammar_pattern import regular_pattern, safe_pattern
 from backends.grammar_schema import arguments_schema, grammar_schema, harmless
 from tests.support.gateway import WEATHER, closed
 from tests.support.schemas import random_pattern, random_schema
@@ -41,6 +41,15 @@ def test_a_rebuilt_pattern_matches_the_json_text_of_what_the_original_matches(se
                 in_json = json.dumps(sample, ensure_ascii=False)[1:-1]
                 assert bool(re.fullmatch(safe, in_json)) == bool(re.fullmatch(pattern, sample, re.ASCII))
     assert rebuilt > 150
+
+
+def test_a_pattern_for_llguidance_matches_the_whole_of_what_the_original_finds(seeds):
+    for rng in seeds(300):
+        (first, text), (second, other) = random_pattern(rng), random_pattern(rng)
+        pattern = rng.choice([first, first[1:], first[:-1], f"{first}|{second[1:-1]}"])
+        for sample in (text, other, f"{text}!", f"!{other}{text}"):
+            found = re.search(re.sub(r"(?<!\\)\$", r"\\Z", pattern), sample, re.ASCII)
+            assert bool(re.fullmatch(regular_pattern(pattern), sample)) == bool(found)
 
 
 @pytest.mark.parametrize(
