@@ -22,6 +22,7 @@ _DEFINITION = re.compile(r"#/(?:\$defs|definitions)/[\w.-]+")
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 _LARGEST_BOUND = 2**31 - 2
 _MERGES = re.compile(rb'"allOf"|"\$ref"')
+_PLAIN_PATTERN = re.compile(r"\^(?:\[[\w-]+\](?:[+*?]|\{[\d,]+\})?|[\w-])+\$", re.ASCII)
 _PLAIN_KEY = re.compile(r"\w{1,64}", re.ASCII)
 
 
@@ -89,6 +90,8 @@ def _is_harmless(key: str, schema: Json, root: Json) -> bool:
             return isinstance(value, list) and (bool(value) or key == "required")
         case "additionalProperties":
             return isinstance(value, bool)
+        case "pattern":
+            return bool(_PLAIN_PATTERN.fullmatch(str(value)) and safe_pattern(value, 0, None))
         case "$ref":
             return bool(_DEFINITION.fullmatch(str(value))) and resolve(value, root) is not None
         case "minLength" | "maxLength" | "minItems" | "maxItems":

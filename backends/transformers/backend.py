@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -41,7 +41,7 @@ class TransformersBackend(Backend):
         self._loading = threading.Lock()  # Loading changes global state of torch.
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="engine")
         self._admitted = 0  # Running or waiting.
-        self._places = asyncio.Semaphore(_MAX_RUNNING)
+        self._places = {continues: asyncio.Semaphore(_MAX_RUNNING) for continues in (False, True)}
 
     def start(self, models: Iterable[str]) -> None:
         for model in models:
@@ -78,7 +78,7 @@ class TransformersBackend(Backend):
 
     @asynccontextmanager
     async def _place(self, *, continues: bool) -> AsyncIterator[None]:
-        """A continuation is part of an answer under way. It waits for nothing, since its cache would go stale."""
+        """A continuation is never refused, and has places of its own: behind the queue, its cache would be evicted."""
         if not continues and self._admitted >= _MAX_RUNNING + self._options.max_queue:
             refusal = BackendError(
                 f"Backend '{self.name}' has {self._options.max_queue} requests waiting (max_queue). Try again later.",
@@ -89,7 +89,7 @@ class TransformersBackend(Backend):
             raise refusal
         self._admitted += 1
         try:
-            async with nullcontext() if continues else self._places:
+            async with self._places[continues]:
                 yield
         finally:
             self._admitted -= 1

@@ -15,6 +15,7 @@ from backends.generation import AS_TEXT, REASONING_OPTIONS, Generation, with_con
 from backends.jsontext import mend_surrogates
 from backends.transformers.decoding import Decoding
 from backends.transformers.grammars import Grammars
+from backends.transformers.linear import pack_projections
 from backends.transformers.options import EngineOptions
 from backends.transformers.prefixes import Prefixes
 from backends.transformers.sampling import SAMPLING_OPTIONS, Sampler
@@ -35,6 +36,8 @@ class Engine:
             source, dtype=dtype, trust_remote_code=options.trust_remote_code
         )
         self.model.to(self.device).eval()
+        if self.device == "cpu":
+            pack_projections(self.model)
         config, given = self.model.config.get_text_config(), self.model.generation_config.eos_token_id
         ends = (tokenizer.eos_token_id, *(given if isinstance(given, list) else [given]))
         self._ends = [token for token in dict.fromkeys(ends) if token is not None]

@@ -35,7 +35,7 @@ def markers_in(asked: Inquiry, markers: tuple[str, ...]) -> tuple[str, ...]:
     hiding = ("\\u", "\\/", '\\"') if any('"' in marker for marker in markers) else ("\\u", "\\/")
     texts = (call["function"]["arguments"] for message in asked.messages for call in message.get("tool_calls", ()))
     decoded = [loads_exact(text) for text in texts if "\\" in text and any(sign in text for sign in hiding)]
-    data = dumps([asked.messages, asked.tools, asked.response_format, decoded])
+    data = dumps([asked.messages, [tool.as_function() for tool in asked.tools], asked.response_format, decoded])
     return tuple(sorted({known[found] for search, known in _searches(markers) for found in search.findall(data)}))
 
 

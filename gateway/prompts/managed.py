@@ -10,16 +10,18 @@ from backends.jsontext import Json, dumps_text
 
 DIALECT: Final = "hermes"
 
-# It does not name the tag around results: a small model that reads of it writes its calls in that tag.
+# Small models turn on single words here, so measure a change. It does not name the tag around results, because a model
+# that reads of that tag writes its calls in it.
 _TOOLS = """\
-You can call these functions:
+You are given a request and a set of functions. Call one or more of them if they do what is asked. If none of the \
+functions can be used for the request, say so and do not call any. If the request lacks a required parameter, point \
+that out.
+
+You have access to these tools:
 <tools>{tools}</tools>
 
-To call one or more of them, {how}:
-{example}
-
-If none of the functions fits the request, or you already have the results, reply in plain text."""
-_LIST = "reply with a list that has one entry for each call"
+Write calls in this format, with the right type for each parameter. If no function call is needed, {otherwise}.
+{example}"""
 OPENING: Final = "<tool_call>["
 EXAMPLE: Final = '<tool_call>[{"name": "function_name", "arguments": {"key": "value"}}, ...]</tool_call>'
 
@@ -27,8 +29,8 @@ Content = str | list[Json]
 
 
 def tools_section(tools: list[Tool], example: str = EXAMPLE) -> str:
-    how = _LIST if example == EXAMPLE else "write each call like this"
-    return _TOOLS.format(tools=dumps_text([tool.as_function() for tool in tools]), how=how, example=example)
+    otherwise = "leave the list out" if example == EXAMPLE else "answer in plain text"
+    return _TOOLS.format(tools=dumps_text([tool.as_function() for tool in tools]), otherwise=otherwise, example=example)
 
 
 def format_section(response_format: Json) -> str:
@@ -46,6 +48,18 @@ def with_instructions(messages: list[Message], text: str) -> list[Message]:
 def with_note(messages: list[Message], text: str) -> list[Message]:
     """At the end of the conversation, which leaves the engine its cache of the start."""
     return [*messages[:-1], *merged([messages[-1], {"role": "user", "content": text}])]
+
+
+def with_cues_after_results(messages: list[Message]) -> list[Message]:
+    """A model that was not trained on results repeats its call, whatever the system message has told it."""
+    cued: list[Message] = []
+    for message, following in zip(messages, [*messages[1:], None], strict=True):
+        cued.append(message)
+        if message["role"] == "tool" and (following is None or following["role"] == "assistant"):
+            cued.append(
+                {"role": "user", "content": "If that is enough, tell me the answer in plain words. If not, go on."}
+            )
+    return cued
 
 
 def demand(named_tool: str | None) -> str:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from backends.backend import Backend, ModelInfo
-from backends.errors import BackendError, BackendTimeoutError, BackendUnavailableError, InvalidRequestError
+from backends.errors import BackendError, InvalidRequestError
 from backends.generation import Generation, Message, Tool, template_variables
 from backends.jsontext import Json, dumps
 from gateway.dialects.dialect import Dialect
@@ -46,8 +46,13 @@ class Detector:
         finding = await self._from_template(info, template_variables(asked.options))
         if finding and finding.layout:
             return finding
+        if finding and may_render and (source := self.source(asked.options, finding)):
+            plain = await self._from_template(info, {})
+            if self.template or not info.chat or (plain and plain.layout):  # No other renderer would do better.
+                source.prompt([ASKED], [])  # For its error, which names the cause.
+                return finding
         if info.renders and may_render:
-            self._template_in_use = None  # There is none, or it cannot be rendered here.
+            self._template_in_use = None  # There is none, or only the engine can render it.
             return await self._from_engine(backend, info, asked)
         known = self._findings.get(_BY_ENGINE) or finding
         return known if known or info.renders else await self._find(_BY_ENGINE, partial(unrecognised, _NO_TEMPLATE))
@@ -86,7 +91,7 @@ class Detector:
             except InvalidRequestError:
                 return None
             except BackendError as error:  # A template's refusal can be a 500. An outage must not be remembered.
-                if messages == [ASKED] or isinstance(error, BackendUnavailableError | BackendTimeoutError):
+                if messages == [ASKED] or error.status != BackendError.status:
                     raise
                 return None
 

@@ -6,7 +6,7 @@ from typing import Literal
 from backends.backend import ModelInfo
 from backends.errors import InvalidRequestError
 from backends.generation import Generation, Message
-from backends.grammar_schema import MAX_GRAMMAR_BYTES, arguments_schema, grammar_bytes, grammar_schema
+from backends.grammar_schema import MAX_GRAMMAR_BYTES, arguments_schema, grammar_bytes, grammar_schema, harmless
 from backends.jsontext import Json
 from gateway.dialects.learning.probe import Finding
 from gateway.dialects.spelling import MANAGED, envelope_schema
@@ -96,7 +96,7 @@ def _chat_plan(request: Request, model: Model, info: ModelInfo, plan: Plan, miss
     elif (given := request.response_format) and not is_forced:
         beside_calls = plan.route == "native" and info.formats_beside_tools
         if given["type"] in info.formats and (beside_calls or not may_call):  # Its grammar leaves no way to call.
-            generation.response_format, plan.format_hold = _safe_format(given, model.hold)
+            generation.response_format, plan.format_hold = _safe_format(given, info, model.hold)
         if generation.response_format != given or info.schemas != "claimed" or miss:
             sections.append(managed.format_section(given))
     if plan.route == "native":
@@ -112,15 +112,21 @@ def _json_schema(described: Json, schema: Json) -> Json:
     return {"type": "json_schema", "json_schema": described | {"schema": schema}}
 
 
-def _safe_format(given: Json, hold: int) -> tuple[Json, int | None]:
+def _safe_format(given: Json, info: ModelInfo, hold: int) -> tuple[Json, int | None]:
     if "json_schema" not in given:
         return given, hold
-    safe = grammar_schema(given["json_schema"]["schema"])
+    schema = given["json_schema"]["schema"]
+    if info.schemas == "claimed":  # Its grammar is unknown, and may well enforce more than llama.cpp's.
+        shown = harmless(schema)
+        return _json_schema(given["json_schema"], shown), hold if shown == schema else None
+    safe = grammar_schema(schema)
     return _json_schema(given["json_schema"], safe.schema), hold if safe.is_exact else None
 
 
 def _messages(request: Request, info: ModelInfo, route: Route, sections: list[str]) -> list[Message]:
     messages = request.messages
+    if route == "chat" and request.callable_tools and not request.response_format:
+        messages = managed.with_cues_after_results(messages)
     if not (route == "native" and info.tool_history):
         messages = managed.flattened(messages)
     elif info.short_ids:

@@ -67,6 +67,8 @@ async def _render(request: Request, model: Model, finding: Finding, generation: 
     if tools and not layout.tools:
         sections.append(managed.tools_section(tools, (finding.spelling or MANAGED).example))
         tools = []
+        if not (layout.calls or request.response_format):
+            messages = managed.with_cues_after_results(messages)
     if request.response_format:  # A grammar shows the model nothing.
         sections.append(managed.format_section(request.response_format))
     if sections:

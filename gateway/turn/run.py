@@ -78,6 +78,8 @@ async def run(request: Request, model: Model, report: Report) -> AsyncGenerator[
         if guard and guard.miss and not failure:
             failure, miss = guard.verdict(has_tokens_left=attempt.has_tokens_left), guard.miss
         is_last = failure or not (guard and guard.miss)
+        if guard and guard.miss and not guard.is_committed and (discarded := gate.outcomes.pop("delivered", 0)):
+            gate.outcomes["surplus"] += discarded
         if is_last and spent:
             report.usage.append(spent)
         if events:

@@ -1,7 +1,7 @@
 """Reads a raw answer, and decides where to hang up and how the engine is to go on. It does no I/O.
 
 An answer is made of segments, each one request that continues the text so far. In a free segment the model writes what
-it likes. In a value segment it writes one JSON value, under the engine's grammar: a call's arguments, a whole call, or
+it likes. In a value segment it writes one value, under the engine's grammar: a call's arguments, a whole call, or
 the answer that `response_format` asks for.
 """
 

@@ -27,13 +27,15 @@ def folder(folders):
     return folders["full attention"]
 
 
-def plain_generate(engine, folder, prompt, limit, bias):
-    from transformers import AutoTokenizer
+def plain_generate(folder, prompt, limit, bias):
+    from transformers import AutoModelForCausalLM, AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(folder)
     given = tokenizer(prompt, return_tensors="pt", add_special_tokens=False)
     biased = {"sequence_bias": [[[int(token)], float(size)] for token, size in bias.items()]} if bias else {}
-    tokens = engine.model.generate(**given, max_new_tokens=limit, do_sample=False, **biased)
+    tokens = AutoModelForCausalLM.from_pretrained(folder).generate(
+        **given, max_new_tokens=limit, do_sample=False, **biased
+    )
     return tokenizer.decode(tokens[0, given.input_ids.shape[1] :]).rstrip("\ufffd")  # Half a character is not sent.
 
 
@@ -48,7 +50,7 @@ def test_conversations_that_share_a_prefix_each_get_what_plain_generate_gives(fo
             prompts[turn % 3] = prompt = f"{earlier}<|im_start|>{prose(rng, 30)}<|im_end|>"
             options = FEW_TOKENS if turn % 2 else {}
             text, usage, _, batches = write(engine, prompt, 60, options=options)
-            assert text == plain_generate(engine, folders[architecture], prompt, 60, options.get("logit_bias"))
+            assert text == plain_generate(folders[architecture], prompt, 60, options.get("logit_bias"))
             assert usage.cached >= (0, 512, 512, *[usage.prompt - 120] * 6)[turn]
             prompts[turn % 3] += text[: len(text) // 2]  # As when a template spells the answer in its own way.
             passes, written = passes + batches, written + usage.completion
@@ -58,7 +60,7 @@ def test_conversations_that_share_a_prefix_each_get_what_plain_generate_gives(fo
 def test_requests_that_take_turns_or_are_cancelled_do_not_disturb_each_other(folder, seeds):
     engine, rng = load(folder), next(seeds(1))
     prompts = [prose(rng, 40) + " " + word for word in WORDS[:1] * 2 + WORDS[1:3]]
-    expected = [plain_generate(engine, folder, prompt, 20, None) for prompt in prompts]
+    expected = [plain_generate(folder, prompt, 20, None) for prompt in prompts]
     asked = [Generation([], model="", prompt=prompt, max_tokens=20, options={"temperature": 0}) for prompt in prompts]
     for generation in asked:
         next(steps := engine.generate(generation))

@@ -155,3 +155,26 @@ def test_ollama_gives_up_a_context_that_does_not_fit_in_memory(pair, tmp_path):
     statuses = [client.chat(messages=[{"role": "user", "content": "word " * n}]).status for n in (1, 9000, 90000, 1)]
     assert statuses == [200, 200, 502, 200]
     assert [asked.body["options"]["num_ctx"] for asked in route.asked] == [8192, 32768, 32768]
+
+
+def test_a_variable_that_the_template_refuses_fails_only_its_own_request(raw):
+    route, client = raw(template="{% if mood %}{{ raise_exception('No moods.') }}{% endif %}" + HERMES)
+    answer = client.chat(chat_template_kwargs={"mood": "odd"})
+    assert (answer.status, "No moods." in answer.error["message"]) == (400, True)
+    assert (client.chat().content, len(route.asked)) == ("Hi.", 1)
+
+
+def test_half_a_character_or_a_huge_number_in_a_tool_is_no_failure(raw):
+    route, client = raw()
+    for function in ({"description": "\ud83d"}, {"parameters": {"properties": {"n": {"maximum": 10**30}}}}):
+        tool = {"function": {"name": "f", "strict": True, **function}}
+        route.model = writes("{}")
+        assert client.chat(tools=[tool], tool_choice={"function": {"name": "f"}}).calls == [("f", {})]
+
+
+def test_a_model_without_a_tool_template_is_cued_after_each_round_of_results(raw):
+    route, client = raw(template=PLAIN)
+    client.chat(messages=history())
+    first = route.prompt
+    client.chat(messages=history() + history()[1:])
+    assert (route.prompt.startswith(first), route.prompt.count("If that is enough")) == (True, 2)
