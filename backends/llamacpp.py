@@ -72,7 +72,9 @@ class LlamaCppBackend(RemoteBackend):
         return prompt if isinstance(prompt, str) else None
 
     async def control_tokens(self, model: str, texts: tuple[str, ...]) -> frozenset[str]:
-        return frozenset(await self._control_ids(model, texts))
+        with suppress(CallgateError):  # Escapes work without its tokenizer.
+            return frozenset(await self._control_ids(model, texts))
+        return frozenset()
 
     async def _complete(self, generation: Generation, prompt: str) -> AsyncGenerator[list[Event]]:
         info = await self._info(generation.model)

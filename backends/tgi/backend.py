@@ -25,7 +25,7 @@ _TURNS = [{"role": role, "content": text} for role, text in (("user", "One"), ("
 @dataclass(frozen=True)
 class _TgiInfo(ModelInfo):
     server: Server = Server.from_info({})  # noqa: RUF009 (frozen)
-    learned: Json = field(default_factory=dict)  # Asked only when the raw route needs it.
+    doubled: dict[str, bool] = field(default_factory=dict)  # For what prompts start with: whether TGI adds it too.
 
 
 class TgiBackend(RemoteBackend):
@@ -58,20 +58,20 @@ class TgiBackend(RemoteBackend):
             shown = await self._wire.fetch("/chat_tokenize", {"model": "tgi", "messages": _TURNS})
             text = str(shown.get("templated_text"))
             found = {"bos_token": re.match(f"({_TAG})", text), "eos_token": re.search(rf"Two\s*({_TAG})", text)}
-            tokens = {name: match[1] for name, match in found.items() if match}
-            (await self._described_as_tgi(model)).learned.update(tokens)
-            return tokens
+            return {name: match[1] for name, match in found.items() if match}
         return {}
 
     async def _without_bos(self, prompt: str, info: _TgiInfo) -> str:
         """If its tokenizer adds a BOS, it does so even to a prompt that has one."""
-        bos = info.template_tokens.get("bos_token") or info.learned.get("bos_token")
+        known = info.template_tokens.get("bos_token")
+        bos = known or (tag[0] if (tag := re.match(_TAG, prompt)) else None)
         if not (bos and prompt.startswith(bos)):
             return prompt
-        if "adds_bos" not in info.learned:
-            tokens = await self._wire.fetch_list("/tokenize", {"inputs": "a"})
-            info.learned["adds_bos"] = len(tokens) > 1 and not tokens[0].get("stop")  # It spells none of the input.
-        return prompt.removeprefix(bos) if info.learned["adds_bos"] else prompt
+        if bos not in info.doubled:
+            first, *rest = await self._wire.fetch_list("/tokenize", {"inputs": bos}) or [{}]
+            is_added = bool(rest) and not first.get("stop")  # It spells none of the input.
+            info.doubled[bos] = is_added and bool(known or [token.get("id") for token in rest] == [first.get("id")])
+        return prompt.removeprefix(bos) if info.doubled[bos] else prompt
 
     async def count(self, generation: Generation) -> int | None:
         prompt = await self._without_bos(generation.prompt or "", await self._described_as_tgi(generation.model))

@@ -1,6 +1,6 @@
 """What an engine can be held to on the raw route: nothing, a JSON schema, or a grammar."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from backends.backend import ModelInfo
 from backends.generation import Tool
@@ -20,6 +20,8 @@ class Value:
     grammar: str | None = None
     lexer: Lexer | None = None  # Finds its end, unless a grammar does.
     start: str = ""  # What the gateway writes first.
+    closing: str = ""  # What the call still lacks after it.
+    holds_name: bool = False  # It is all of a JSON body, and not only the arguments in it.
     is_answer: bool = False
     exact_for: set[str] = field(default_factory=set)  # The tools all of whose schema is enforced.
 
@@ -44,7 +46,11 @@ class _Schemas(Constraints):
     def arguments(self, tool: Tool, form: Form) -> Value | None:
         if form.codec not in JSON_CODECS:
             return None
-        return Value(arguments_schema(tool).schema, lexer=Lexer(), exact_for=_exact([tool], for_llguidance=False))
+        schema, exact_for = arguments_schema(tool).schema, _exact([tool], for_llguidance=False)
+        if form.codec == "json" and _may_go_on(schema):
+            whole = envelope_schema(replace(self._spelling, form=form), {tool.name: schema})
+            return Value(whole, lexer=Lexer(), holds_name=True, exact_for=exact_for)
+        return Value(schema, lexer=Lexer(), closing="}" * (form.codec == "json"), exact_for=exact_for)
 
     def choice(self, tools: list[Tool], opening: str) -> Value | None:
         if len(tools) == 1 or not self._spelling.members:  # Only a name inside the JSON is within a schema's reach.
@@ -73,6 +79,18 @@ class _Grammars(Constraints):
         grammar = call_grammar(form, self._spelling.example, heads)
         tools = [tool for _, tool in heads if form.codec in JSON_CODECS]
         return Value(grammar=grammar, exact_for=_exact(tools, for_llguidance=True)) if grammar else None
+
+
+def _may_go_on(arguments: Json) -> bool:
+    """Whether the model decides where the arguments end.
+
+    It would end them and the body with one token, `}}`. A grammar for the arguments alone forbids that token, and the
+    next best is often a comma, followed by a key or an item that the model did not mean.
+    """
+    members = list(arguments.get("properties", {}).values())
+    if not members or arguments.get("additionalProperties") or len(arguments["required"]) < len(members):
+        return "const" not in arguments
+    return any(branch.get("type") in ("object", "array") for branch in members[-1].get("anyOf", members[-1:]))
 
 
 def _exact(tools: list[Tool], *, for_llguidance: bool) -> set[str]:

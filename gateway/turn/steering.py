@@ -16,6 +16,7 @@ from gateway.prompts.escapes import spelled_out
 from gateway.turn.conformity import format_schema
 from gateway.turn.constraints import Constraints, Value
 from gateway.turn.request import Request
+from gateway.turn.seam import Seam
 from gateway.turn.transcript import Transcript
 
 _MAX_PROSE = 1000  # Characters before a formatted answer, in which a call may still come.
@@ -53,6 +54,7 @@ class Steering:
         self._transcript = Transcript(course.syntax, self._tools, in_reasoning=course.in_reasoning)
         self._out: list[Event] = []
         self._value: Value | None = None
+        self._seam: Seam | None = None
         self._calls = self._prose = self._segments = 0
         self._is_prefilled = self._in_call = self._at_call_temperature = False
         if course.in_reasoning or course.may_reason:
@@ -65,7 +67,8 @@ class Steering:
     def next_generation(self) -> Generation:
         first, course = self._first, self._course
         self.interrupts, self._segments = False, self._segments + 1
-        text = spelled_out(self._transcript.text, course.spelled) + (self._value.start if self._value else "")
+        written = self._seam.start if self._seam else self._transcript.text
+        text = spelled_out(written, course.spelled) + (self._value.start if self._value else "")
         return replace(
             first,
             prompt=f"{first.prompt}{text}",
@@ -81,7 +84,9 @@ class Steering:
         for event in events:
             if self.interrupts:
                 break
-            if type(event) is Text:
+            if type(event) is Text and self._seam:
+                self._read_seam(self._seam, event.text)
+            elif type(event) is Text:
                 self._read_value(self._value, event.text) if self._value else self._watch(event)
             elif type(event) is Finish:
                 self._finish(event)
@@ -186,12 +191,13 @@ class Steering:
 
     def _continue_at_body(self, written: str, tool: Tool, body: Body) -> None:
         text, rest, codec = written[: body.at], written[body.at :], body.form.codec
-        if codec == "json":
+        value = self._arguments(tool, body)
+        if codec == "json" and not (value and value.holds_name):
             text += up_to_arguments(body.form, rest, tool.name, self._course.spelling)
         elif codec == "json_arguments":  # A last space would belong to the next token.
             text += rest[: len(rest) - len(rest.lstrip())].rstrip(" ")
         self._at_call_temperature = self._course.call_temperature is not None
-        self._continue_from(text, self._arguments(tool, body))
+        self._continue_from(text, value)
 
     def _begin_answer(self, text: str) -> None:
         assert self._request.response_format
@@ -225,3 +231,12 @@ class Steering:
         request = self._request
         if value.is_answer or request.parallel_calls is False or (request.named_tool and not request.parallel_calls):
             self._end()
+        else:
+            self._seam = Seam(self._transcript.text, value.closing)
+
+    def _read_seam(self, seam: Seam, text: str) -> None:
+        new = seam.read(text)
+        if new is None or seam.is_passed:
+            self._seam = None
+            self._watch(Text(seam.closing if new is None else new))
+            self.interrupts |= new is None

@@ -36,11 +36,19 @@ def means(text, value=None):
 
     def model(asked):
         if asked.schema is not None and value is not None:
-            return json.dumps(value) + "\t" * 5
+            return json.dumps(_fitted(value, asked.schema)) + "\t" * 5
         known = next((size for size in range(len(text), 3, -1) if asked.prompt.endswith(text[:size])), 0)
         return text[known:]
 
     return model
+
+
+def _fitted(arguments, schema):
+    """Inside the body of a call, if that is what the schema describes."""
+    members = schema.get("properties", {})
+    if members.keys() >= arguments.keys() or not members:
+        return arguments
+    return {key: member.get("const", arguments) for key, member in members.items()}
 
 
 class RawRoute:
@@ -134,5 +142,13 @@ class RawRoute:
     def _tgi_tokenize(self, body):
         spans = [(0, 0)] * self.adds_bos + [token.span() for token in _TOKEN.finditer(body["inputs"])]
         return whole(
-            [{"id": 5, "text": body["inputs"][start:stop], "start": start, "stop": stop} for start, stop in spans]
+            [
+                {
+                    "id": 1 if body["inputs"][start:stop] in ("", BOS) else 5,
+                    "text": body["inputs"][start:stop],
+                    "start": start,
+                    "stop": stop,
+                }
+                for start, stop in spans
+            ]
         )

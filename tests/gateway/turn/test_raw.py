@@ -47,6 +47,12 @@ def test_the_model_gets_one_bos_and_its_own_eos(raw, kind):
     assert (route.prompt.startswith("<|im_start|>"), f"Hello.{EOS}" in route.prompt) == (True, True)
 
 
+def test_a_first_token_that_is_no_bos_stays_on_tgi(raw):
+    route, client = raw("tgi")
+    client.chat()
+    assert route.prompt.startswith("<|im_start|>system")
+
+
 @pytest.mark.parametrize("kind", ["llamacpp", "tgi"])
 def test_the_bos_stays_where_the_engine_adds_none(raw, kind):
     route, client = raw(kind, "{{ bos_token }}" + HERMES)

@@ -40,11 +40,11 @@ both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "stre
 @pytest.mark.parametrize("kind", ["llamacpp", "ollama"])
 def test_a_strict_call_is_constrained_after_its_name_and_the_model_then_goes_on(raw, kind, stream):
     route, client = raw(kind)
-    clock = '}\n</tool_call>\n<tool_call>\n{"name": "get_time", "arguments": {}}\n</tool_call>'
+    clock = '"}}\n</tool_call>\n<tool_call>\n{"name": "get_time", "arguments": {}}\n</tool_call>'
     route.model = writes(f"Sure. {call('pink')}", '{"colour": "red"}\t\t\t', clock)
     answer = client.chat(tools=[LAMP, CLOCK], stream=stream, max_tokens=200)
     assert (answer.content, answer.calls) == ("Sure. ", [("lamp", {"colour": "red"}), ("get_time", {})])
-    assert continuations(route) == [("", False), (f"Sure. {HEAD}", True), (f'Sure. {HEAD}{{"colour": "red"}}', False)]
+    assert continuations(route) == [("", False), (f"Sure. {HEAD}", True), (f'Sure. {HEAD}{{"colour": "red', False)]
     assert answer.usage[1] == 200 - route.asked[2].limit + len(tokens_of(clock)) + 1
     assert route.asked[0].limit > route.asked[1].limit > route.asked[2].limit
 
@@ -58,15 +58,25 @@ def test_nothing_is_constrained_that_is_no_call(raw, text):
 
 def test_a_call_whose_name_comes_last_is_written_again(raw):
     route, client = raw()
-    route.model = writes('<tool_call>\n{"arguments": {"colour": "pink"}, "name": "lamp"}', '{"colour": "red"}', "}")
+    route.model = writes('<tool_call>\n{"arguments": {"colour": "pink"}, "name": "lamp"}', '{"colour": "red"}', '"}}')
     assert client.chat(tools=[LAMP]).calls == [("lamp", {"colour": "red"})]
     assert continuations(route)[1] == (HEAD, True)
 
 
-def test_what_follows_constrained_arguments_cannot_undo_the_call(raw):
+@pytest.mark.parametrize("ending", ['"}, "extra": 1}\n</tool_call>', '"\n  }\n}\n</tool_call>', ""])
+def test_what_follows_constrained_arguments_cannot_undo_the_call(raw, ending):
     route, client = raw()
-    route.model = writes(call("pink"), '{"colour": "red"}', ', "extra": 1}\n</tool_call>')
-    assert client.chat(tools=[LAMP]).calls == [("lamp", {"colour": "red"})]
+    route.model = writes(call("pink"), '{"colour": "red" }', ending)
+    answer = client.chat(tools=[LAMP])
+    assert (answer.calls, answer.finish, len(route.asked)) == ([("lamp", {"colour": "red"})], "tool_calls", 3)
+
+
+def test_a_model_that_would_go_on_with_the_arguments_has_the_call_closed_for_it(raw):
+    route, client = raw()
+    route.model = writes(call("pink"), '{"colour": "red"}', 'dish pink"}}', "\n</tool_call> Done.")
+    answer = client.chat(tools=[LAMP])
+    assert (answer.calls, answer.content) == ([("lamp", {"colour": "red"})], " Done.")
+    assert continuations(route)[3] == (HEAD + '{"colour": "red"}}', False)
 
 
 def test_a_named_call_is_one_constrained_request(raw):
@@ -77,9 +87,17 @@ def test_a_named_call_is_one_constrained_request(raw):
     assert "get_weather" in route.prompt  # Or the engine would lose its cache.
 
 
+def test_where_the_model_decides_how_the_arguments_end_the_grammar_holds_the_whole_body(raw):
+    route, client = raw()
+    route.model = writes('{"name": "get_weather", "arguments": {"city": "Oslo"}}')
+    assert client.chat(tool_choice=named(WEATHER)).calls == [("get_weather", {"city": "Oslo"})]
+    assert continuations(route) == [("<tool_call>\n", True)]
+    assert route.asked[0].schema["properties"]["name"] == {"const": "get_weather"}
+
+
 def test_under_required_the_grammar_offers_every_tool_and_no_prose_follows(raw):
     route, client = raw()
-    route.model = writes('{"name": "lamp", "arguments": {"colour": "red"}}', "\n</tool_call>\nDone, I think.")
+    route.model = writes('{"name": "lamp", "arguments": {"colour": "red"}}', '"}}\n</tool_call>\nDone, I think.')
     answer = client.chat(tools=[WEATHER, LAMP], tool_choice="required")
     assert (answer.calls, answer.content, answer.finish) == ([("lamp", {"colour": "red"})], "", "tool_calls")
     assert [body["properties"]["name"]["const"] for body in route.asked[0].schema["anyOf"]] == ["get_weather", "lamp"]
