@@ -15,6 +15,7 @@ TESTS = Path(__file__).parents[1]
 TEMPLATES = TESTS / "engines"
 ENGINES = Path(os.environ.get("CALLGATE_ENGINES") or TESTS.parent / ".engines")
 WEIGHTS = ENGINES / "model.gguf"
+THREADS = str(min(os.cpu_count(), 2))
 HUB_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -48,7 +49,7 @@ def running(command, ready_url, log, **options):
 def llama_server(folder, *flags):
     port = free_port()
     command = [_installed("llama/bin/llama-server"), "--offline", "--no-ui", "--host", "127.0.0.1", "--port", str(port)]
-    command += ["-m", WEIGHTS, "-a", "small", "-c", "2048", "-t", "1", "--cache-ram", "512", "--metrics", *flags]
+    command += ["-m", WEIGHTS, "-a", "small", "-c", "2048", "-t", THREADS, "--cache-ram", "512", "--metrics", *flags]
     with running(command, f"http://127.0.0.1:{port}/health", folder / f"llama-{port}.log"):
         yield f"http://127.0.0.1:{port}"
 
@@ -61,7 +62,7 @@ def ollama(folder, templates, context=2048):
     environment["OLLAMA_DEBUG"] = "1"  # Only then does its log show how much of a prompt was cached.
     with running([program, "serve"], f"http://{host}/api/version", folder / "ollama.log", env=environment):
         for name, template in templates.items():
-            lines = [f"FROM {WEIGHTS}", "PARAMETER num_thread 1", f"PARAMETER num_ctx {context}"]
+            lines = [f"FROM {WEIGHTS}", f"PARAMETER num_thread {THREADS}", f"PARAMETER num_ctx {context}"]
             lines += [f'TEMPLATE """{(TEMPLATES / template).read_text()}"""'] if template else []
             (file := folder / f"{name}.modelfile").write_text("\n".join(lines))
             subprocess.run([program, "create", name, "-f", file], env=environment, check=True, capture_output=True)
