@@ -34,4 +34,6 @@ def test_the_chat_requests_of_real_clients_are_served(pair):
     assert requests
     for record in requests:
         response = client.http.post("/v1/chat/completions", json=record["request"] | {"model": "m"})
-        assert response.status_code == 200, (record["client"], response.text)
+        # The scripted model says only "Hi.", which meets no format and no forced choice.
+        is_unmet = "response_format" in record["request"] or record["request"].get("tool_choice") == "required"
+        assert response.status_code == (422 if is_unmet else 200), (record["client"], response.text)

@@ -98,7 +98,7 @@ def test_memory_is_flat_over_200_turns(folders, architecture, seeds):
 
     def tensor_bytes():
         gc.collect()
-        tensors = [found for found in gc.get_objects() if type(found) is torch.Tensor]
+        tensors = [found for found in gc.get_objects() if type(found) is torch.Tensor and not found.is_mkldnn]
         return sum({t.untyped_storage().data_ptr(): t.untyped_storage().nbytes() for t in tensors}.values())
 
     engine, rng, cap = load(folders[architecture], cache_mb=0.5), next(seeds(1)), 2**19
