@@ -41,7 +41,13 @@ class Engine:
         config, given = self.model.config.get_text_config(), self.model.generation_config.eos_token_id
         ends = (tokenizer.eos_token_id, *(given if isinstance(given, list) else [given]))
         self._ends = [token for token in dict.fromkeys(ends) if token is not None]
-        self._grammars = Grammars(tokenizer, config.vocab_size, self._ends)
+        try:
+            self._grammars: Grammars | None = Grammars(tokenizer, config.vocab_size, self._ends)
+        except ValueError as error:
+            self._grammars = None
+            logger.warning(
+                "llguidance cannot read the tokenizer of %s (%s), so calls are only validated.", source, error
+            )
         self.prefixes = Prefixes(self.model, int(options.cache_mb * 2**20))
         added = tokenizer.added_tokens_decoder.items()
         self.control_ids = {token.content: number for number, token in added if token.special}
@@ -50,7 +56,7 @@ class Engine:
             tools="none",
             chat=False,
             raw=True,
-            schemas="enforced",
+            schemas="enforced" if self._grammars else "none",
             grammars=True,
             vision=False,
             context=getattr(config, "max_position_embeddings", None),
@@ -90,7 +96,7 @@ class Engine:
                 param="messages",
             )
         sampler = Sampler(generation.options, self.model.generation_config, tokens)
-        constraint = self._grammars.constraint(generation.grammar) if generation.grammar else None
+        constraint = self._grammars.constraint(generation.grammar) if self._grammars and generation.grammar else None
         prompt, limit = "".join(map(chr, tokens)), min(room, generation.max_tokens or room)
         context = self.prefixes.take(prompt)
         decoding = Decoding(generation, prompt, limit, context, sampler, constraint, self._tokenizer, self._ends)

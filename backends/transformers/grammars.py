@@ -25,7 +25,7 @@ class _Vocabulary:
         self._own = own
         self._markers = {text.encode(): number for number, text in added.items() if number not in ends}
         self._marker = re.compile(b"(%b)" % b"|".join(map(re.escape, sorted(self._markers, key=len, reverse=True))))
-        for number in ends:
+        for number in (*ends, *range(len(tokenizer), own.vocab_size)):  # Many models have more rows than tokens.
             self.tokens[number] = b"\xff" + self.tokens[number]  # How llguidance tells a special token from its text.
 
     def __call__(self, text: bytes) -> list[int]:

@@ -87,6 +87,16 @@ def test_forced_tokens_take_one_pass_and_stop_at_the_limit(folder):
     assert write(engine, "Say:", 3, grammar=grammar)[0::2] == ("The first of", type(finish)("length"))
 
 
+def test_a_grammar_forbids_the_rows_that_no_token_has(folder):
+    from transformers import AutoTokenizer
+
+    from backends.transformers.grammars import Grammars
+
+    size = len(tokenizer := AutoTokenizer.from_pretrained(folder))
+    forbidden = Grammars(tokenizer, size + 40, [2]).constraint('start: /[^;]+/ ";"').forbidden()
+    assert (forbidden[size:].tolist(), forbidden[:size].sum() < size / 10) == ([True] * 40, True)
+
+
 def test_a_grammar_that_does_not_compile_leaves_the_model_free(folder):
     engine = load(folder)
     assert write(engine, "Say:", 5, grammar="start: (")[0] == write(engine, "Say:", 5)[0]
