@@ -172,10 +172,11 @@ def test_a_variable_that_the_template_refuses_fails_only_its_own_request(raw):
 
 def test_half_a_character_or_a_huge_number_in_a_tool_is_no_failure(raw):
     route, client = raw()
-    for function in ({"description": "\ud83d"}, {"parameters": {"properties": {"n": {"maximum": 10**30}}}}):
-        tool = {"function": {"name": "f", "strict": True, **function}}
-        route.model = writes("{}")
-        assert client.chat(tools=[tool], tool_choice={"function": {"name": "f"}}).calls == [("f", {})]
+    parameters = {"properties": {"n": {"type": "integer", "maximum": 10**30}}, "required": ["n"]}
+    route.model = writes('{"n": 1}')
+    for description in ("\ud83d", "Whole."):
+        tool = {"function": {"name": "f", "strict": True, "description": description, "parameters": parameters}}
+        assert client.chat(tools=[tool], tool_choice={"function": {"name": "f"}}).calls == [("f", {"n": 1})]
 
 
 def test_a_model_without_a_tool_template_is_cued_after_each_round_of_results(raw):
