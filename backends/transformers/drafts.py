@@ -23,5 +23,7 @@ class Drafter:
             self._length = min(self._length * 2, _LONGEST)
         else:
             self._length = max(accepted, _FIRST)
-        self._pause = self._next_pause if accepted < min(2, drafted) else 0
-        self._next_pause = min(self._pause * 2 + 2, _LONGEST_PAUSE) if accepted < min(2, drafted) else 0
+        if accepted < min(2, drafted):
+            self._pause, self._next_pause = self._next_pause, min(self._next_pause * 2 + 2, _LONGEST_PAUSE)
+        else:
+            self._pause = self._next_pause = 0

@@ -137,8 +137,8 @@ class Steering:
         needs_switch = self._course.call_temperature is not None and not self._at_call_temperature
         if self._calls and self._request.parallel_calls is False:
             self._end()
-        elif body and not self._value and (needs_switch or self._arguments(tool, body)):
-            self._continue_at_body(self._transcript.text, tool, body)
+        elif body and not self._value and ((value := self._arguments(tool, body)) or needs_switch):
+            self._continue_at_body(self._transcript.text, tool, body, value)
         else:
             self._start_call(start)
 
@@ -185,13 +185,13 @@ class Steering:
             self._continue_from(thought + choice.start, replace(choice, start=""))
         elif len(tools) == 1:
             head, members = (text.replace(NAME, tools[0].name) for text in (opening, spelling.members))
-            self._continue_at_body(thought + head + members, tools[0], Body(spelling.form, len(thought + head)))
+            body = Body(spelling.form, len(thought + head))
+            self._continue_at_body(thought + head + members, tools[0], body, self._arguments(tools[0], body))
         else:
             self._continue_from(thought + (opening + spelling.members).partition(NAME)[0], None)
 
-    def _continue_at_body(self, written: str, tool: Tool, body: Body) -> None:
+    def _continue_at_body(self, written: str, tool: Tool, body: Body, value: Value | None) -> None:
         text, rest, codec = written[: body.at], written[body.at :], body.form.codec
-        value = self._arguments(tool, body)
         if codec == "json" and not (value and value.holds_name):
             text += up_to_arguments(body.form, rest, tool.name, self._course.spelling)
         elif codec == "json_arguments":  # A last space would belong to the next token.
