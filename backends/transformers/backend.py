@@ -5,9 +5,8 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable
+from collections.abc import AsyncGenerator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import asynccontextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,13 +16,13 @@ from backends.errors import BackendError, BackendUnavailableError, CallgateError
 from backends.events import Event
 from backends.generation import Generation
 from backends.transformers.options import EngineOptions
+from backends.transformers.rounds import Rounds
 
 if TYPE_CHECKING:
     from backends.transformers.engine import Engine
 
 logger = logging.getLogger("callgate")
 
-_MAX_RUNNING = 4  # Each holds a cache of its own. Others wait.
 _RETRY_AFTER = "5"
 
 
@@ -40,8 +39,7 @@ class TransformersBackend(Backend):
         self._engines: dict[str, Future[Engine]] = {}
         self._loading = threading.Lock()  # Loading changes global state of torch.
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="engine")
-        self._admitted = 0  # Running or waiting.
-        self._places = {continues: asyncio.Semaphore(_MAX_RUNNING) for continues in (False, True)}
+        self._rounds: dict[Engine, Rounds] = {}
 
     def start(self, models: Iterable[str]) -> None:
         for model in models:
@@ -62,24 +60,14 @@ class TransformersBackend(Backend):
     async def control_tokens(self, model: str, texts: tuple[str, ...]) -> frozenset[str]:
         return frozenset((await asyncio.wrap_future(self._loaded(model))).control_ids.keys() & set(texts))
 
+    async def count(self, generation: Generation) -> int | None:
+        engine = await asyncio.wrap_future(self._loaded(generation.model))
+        return len(await asyncio.wrap_future(self._worker.submit(engine.encode, generation.prompt or "")))
+
     async def generate(self, generation: Generation) -> AsyncGenerator[list[Event]]:
         engine = await asyncio.wrap_future(self._loaded(generation.model))
-        steps, loop = engine.generate(generation), asyncio.get_running_loop()
-        async with self._place(continues=generation.continues):
-            try:
-                while (batch := await loop.run_in_executor(self._worker, next, steps, None)) is not None:
-                    if batch:
-                        yield batch
-            except CallgateError as error:
-                error.message = f"Backend '{self.name}': {error.message}"
-                raise
-            finally:
-                self._worker.submit(steps.close)  # After the step that may still be running.
-
-    @asynccontextmanager
-    async def _place(self, *, continues: bool) -> AsyncIterator[None]:
-        """A continuation is never refused, and has places of its own: behind the queue, its cache would be evicted."""
-        if not continues and self._admitted >= _MAX_RUNNING + self._options.max_queue:
+        rounds = self._rounds.get(engine) or self._rounds.setdefault(engine, Rounds(engine, self._worker))
+        if not generation.continues and rounds.would_wait_behind(generation, self._options.max_queue):
             refusal = BackendError(
                 f"Backend '{self.name}' has {self._options.max_queue} requests waiting (max_queue). Try again later.",
                 status=429,
@@ -87,12 +75,14 @@ class TransformersBackend(Backend):
             )
             refusal.retry_after = _RETRY_AFTER
             raise refusal
-        self._admitted += 1
-        try:
-            async with self._places[continues]:
-                yield
-        finally:
-            self._admitted -= 1
+        async with rounds.admit(generation) as steps:
+            try:
+                while (batch := await rounds.step(steps)) is not None:
+                    if batch:
+                        yield batch
+            except CallgateError as error:
+                error.message = f"Backend '{self.name}': {error.message}"
+                raise
 
     async def close(self) -> None:
         await asyncio.to_thread(self._worker.shutdown)

@@ -2,11 +2,12 @@
 
 from copy import deepcopy
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from transformers import DynamicCache, DynamicLayer
 
+PREFILL_STEP = 512  # A long prompt is read in steps, so that it too can be cancelled.
 _MIN_SPARE = 256
 _MAX_CHECKPOINTS = 6
 
@@ -60,6 +61,14 @@ class Context:
         self.text += tokens
         return output.logits[0, -rows:].float()
 
+    def extend_layer(self, layer: int, keys: Any, values: Any) -> Any:
+        """All its keys and values. For a pass that is not this context's own, which then adds to `text`."""
+        return self._cache.layers[layer].update(keys, values)
+
+    def drop_unfinished(self) -> None:
+        """Takes back what `extend_layer` has added beyond `text`."""
+        self._restore(len(self.text), [])
+
     def checkpoint(self) -> None:
         if not self.forgets or len(self.text) in self._checkpoints:
             return
@@ -107,6 +116,11 @@ class Context:
         self._checkpoints = {place: saved for place, saved in self._checkpoints.items() if place <= length}
 
     @property
+    def token_size(self) -> int:
+        """In bytes, where no layer forgets."""
+        return sum(int(buffer[..., 0, :].nbytes) for layer in self._cache.layers for buffer in layer.buffers)
+
+    @property
     def size(self) -> int:
         """In bytes."""
         storages: dict[int, int] = {}
@@ -121,3 +135,11 @@ class Context:
 
         visit([vars(layer) for layers in (self._cache.layers, *self._checkpoints.values()) for layer in layers])
         return sum(storages.values())
+
+
+class Pass(NamedTuple):
+    """The arguments of `Context.feed`, for whoever runs the model."""
+
+    context: Context
+    tokens: str
+    rows: int

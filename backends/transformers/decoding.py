@@ -8,13 +8,13 @@ from tokenizers.decoders import DecodeStream
 from backends.events import Event, Finish, Logprobs, Text, Usage, append_text, logprob_entry
 from backends.generation import Generation
 from backends.jsontext import Json
-from backends.transformers.context import Context
+from backends.transformers.context import PREFILL_STEP, Context, Pass
 from backends.transformers.drafts import Drafter
 from backends.transformers.grammars import Constraint
 from backends.transformers.prefixes import TURN_OPENING
 from backends.transformers.sampling import Sampler
 
-_PREFILL_STEP = 512  # A long prompt is read in steps, so that it too can be cancelled.
+Steps = Generator[Pass | list[Event], Any]  # A pass is answered with its logits, and then events follow.
 
 
 class Decoding:
@@ -41,8 +41,7 @@ class Decoding:
         self._tail = ""
         self._finish: Finish | None = None
 
-    def steps(self) -> Generator[list[Event]]:
-        """Each item costs at most one pass through the model."""
+    def steps(self) -> Steps:
         context = self._context
         if not (self._generation.continues and context.anchor):
             context.anchor = self._prompt_size
@@ -50,25 +49,25 @@ class Decoding:
         # Layers that forget need a checkpoint before the part that the next prompt may not share. For the others,
         # the last step of the prompt is also the first of the answer.
         settled = self._prompt_size - TURN_OPENING
-        while len(context.text) < settled - (0 if context.forgets else _PREFILL_STEP) and not self._finish:
-            context.feed(self._tokens[len(context.text) : min(len(context.text) + _PREFILL_STEP, settled)], 1)
+        while len(context.text) < settled - (0 if context.forgets else PREFILL_STEP) and not self._finish:
+            yield Pass(context, self._tokens[len(context.text) : min(len(context.text) + PREFILL_STEP, settled)], 1)
             context.checkpoint()
             yield []
         may_draft = False
         while not self._finish:
-            may_draft = self._pass(self._draft() if may_draft else "")
+            may_draft = yield from self._pass(self._draft() if may_draft else "")
             self._write_forced()
             if not self._finish:
                 yield self._take()
         yield [*self._take(), self._finish]
 
-    def _pass(self, draft: str) -> bool:
+    def _pass(self, draft: str) -> Generator[Pass, Any, bool]:
         """Whether the context has kept all that it was fed."""
         context, known = self._context, len(self._tokens)
         start = len(context.text)
         if draft:
             context.checkpoint()
-        rows = context.feed(self._tokens[start:] + draft, len(draft) + 1)
+        rows = yield Pass(context, self._tokens[start:] + draft, len(draft) + 1)
         accepted = 0
         for logits, guess in zip(rows, [*draft, ""], strict=True):
             token = self._sampler.choose(logits, self._constraint.forbidden() if self._constraint else None)

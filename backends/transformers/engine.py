@@ -1,9 +1,11 @@
-"""One loaded model, with what it keeps between requests. Only the worker thread calls `generate`."""
+"""One loaded model, with what it keeps between requests. Only the worker thread calls `advance`."""
 
 import logging
 import os
-from collections.abc import Generator
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -13,10 +15,12 @@ from backends.errors import BackendError, BackendUnavailableError, ContextLength
 from backends.events import Event
 from backends.generation import AS_TEXT, REASONING_OPTIONS, Generation, with_control_ids
 from backends.jsontext import mend_surrogates
-from backends.transformers.decoding import Decoding
+from backends.transformers.context import Pass
+from backends.transformers.decoding import Decoding, Steps
 from backends.transformers.grammars import Grammars
 from backends.transformers.linear import pack_projections
 from backends.transformers.options import EngineOptions
+from backends.transformers.packing import enable_packing, feed_together, groups
 from backends.transformers.prefixes import Prefixes
 from backends.transformers.sampling import SAMPLING_OPTIONS, Sampler
 
@@ -48,7 +52,10 @@ class Engine:
             logger.warning(
                 "llguidance cannot read the tokenizer of %s (%s), so calls are only validated.", source, error
             )
-        self.prefixes = Prefixes(self.model, int(options.cache_mb * 2**20))
+        cache_bytes, token_size = int(options.cache_mb * 2**20), enable_packing(self.model)
+        self.prefixes = Prefixes(self.model, cache_bytes)
+        self._packs = token_size is not None
+        self.packed_tokens = cache_bytes // token_size if token_size else 0  # How many the running requests may hold.
         added = tokenizer.added_tokens_decoder.items()
         self.control_ids = {token.content: number for number, token in added if token.special}
         templates = tokenizer.chat_template
@@ -67,10 +74,26 @@ class Engine:
         )
 
     @torch.inference_mode()  # type: ignore[untyped-decorator]
-    def generate(self, generation: Generation) -> Generator[list[Event]]:
-        """Each item costs at most one pass through the model."""
+    def advance(self, running: list[Steps]) -> list[list[Event] | Exception | None]:
+        """Takes each request through one pass. It gets its events, or its error, or None if it has ended."""
         if self._threads and self._threads != torch.get_num_threads():  # It holds for the thread that sets it.
             torch.set_num_threads(self._threads)
+        outcomes = {steps: _outcome(steps.send, None) for steps in running}
+        askers = {outcome: steps for steps, outcome in outcomes.items() if type(outcome) is Pass}
+        for group in groups(list(askers)):
+            for one, logits in zip(group, self._feed(group), strict=True):
+                steps = askers[one]
+                outcomes[steps] = _outcome(steps.throw if isinstance(logits, Exception) else steps.send, logits)
+        return list(outcomes.values())
+
+    def _feed(self, passes: list[Pass]) -> list[Any]:
+        if self._packs and len(passes) > 1:
+            with suppress(Exception):  # They then run alone, so that only the request at fault fails.
+                return feed_together(self.model, passes)
+        return [_outcome(one.context.feed, one.tokens, one.rows) for one in passes]
+
+    def generate(self, generation: Generation) -> Steps:
+        """For `advance`."""
         try:
             yield from self._decode(generation)
             return
@@ -79,7 +102,7 @@ class Engine:
             if not isinstance(error, torch.OutOfMemoryError | MemoryError) and "allocate memory" not in cause:
                 logger.exception("The bundled engine failed.")
                 raise BackendError(cause) from None
-        # Only here, since the error holds on to the tensors of the pass that failed.
+            error.__traceback__ = None  # It holds on to the tensors of the pass that failed.
         self.prefixes.clear()
         torch.cuda.empty_cache()
         raise BackendUnavailableError(
@@ -87,8 +110,8 @@ class Engine:
             code="out_of_memory",
         )
 
-    def _decode(self, generation: Generation) -> Generator[list[Event]]:
-        tokens = self._encode(mend_surrogates(generation.prompt))
+    def _decode(self, generation: Generation) -> Steps:
+        tokens = self.encode(generation.prompt)
         room = (self.info.context or 2**31) - len(tokens)
         if room < 1:
             raise ContextLengthError(
@@ -107,9 +130,20 @@ class Engine:
             raise
         self.prefixes.keep(context)
 
-    def _encode(self, prompt: str) -> list[int]:
+    def encode(self, prompt: str) -> list[int]:
+        prompt = mend_surrogates(prompt)
         if AS_TEXT not in prompt:
             return list(self._tokenizer.encode(prompt, add_special_tokens=False))
         spelled = partial(self._tokenizer.encode, add_special_tokens=False, split_special_tokens=True)
         pieces = with_control_ids(prompt, self.control_ids)
         return [token for piece in pieces for token in ([piece] if isinstance(piece, int) else spelled(piece))]
+
+
+def _outcome(step: Callable[..., Any], *given: Any) -> Any:
+    """An error is a value here, since it belongs to one request of many."""
+    try:
+        return step(*given)
+    except StopIteration:
+        return None
+    except Exception as error:
+        return error

@@ -5,7 +5,7 @@ from typing import Any
 
 from backends.transformers.context import Context
 
-_MAX_KEPT = 8
+_MAX_KEPT = 32
 TURN_OPENING = 16  # The last tokens of a prompt open the model's turn, and the next prompt may spell them otherwise.
 
 

@@ -6,8 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from backends.generation import Generation
-from tests.support.tiny import ARCHITECTURES, load, save_tiny_model, write
+from tests.support.tiny import ARCHITECTURES, ask, load, save_tiny_model, write, write_together
 
 WORDS = ["river", "stone", "the", "of", "runs", "blue", "seven", "and", "under", "light", ",", "."]
 FEW_TOKENS = {"logit_bias": {str(token): 100 for token in range(1000, 1004)}}  # So that drafts both hold and fail.
@@ -57,19 +56,54 @@ def test_conversations_that_share_a_prefix_each_get_what_plain_generate_gives(fo
     assert passes < written
 
 
-def test_requests_that_take_turns_or_are_cancelled_do_not_disturb_each_other(folder, seeds):
-    engine, rng = load(folder), next(seeds(1))
-    prompts = [prose(rng, 40) + " " + word for word in WORDS[:1] * 2 + WORDS[1:3]]
-    expected = [plain_generate(folder, prompt, 20, None) for prompt in prompts]
-    asked = [Generation([], model="", prompt=prompt, max_tokens=20, options={"temperature": 0}) for prompt in prompts]
-    for generation in asked:
-        next(steps := engine.generate(generation))
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_requests_that_run_together_or_are_cancelled_do_not_disturb_each_other(folders, architecture, seeds):
+    engine, rng = load(folder := folders[architecture]), next(seeds(1))
+    prompts = [prose(rng, size) for size in (40, 3, 700, 300)]
+    prompts.append(prompts[0])
+    asked = [ask(prompt, 20) for prompt in prompts]
+    engine.advance(cancelled := [engine.generate(generation) for generation in asked[:3]])
+    for steps in cancelled:
         steps.close()
-    running, texts = [engine.generate(generation) for generation in asked], [""] * len(asked)
-    for _ in range(25):
-        for number, steps in enumerate(running):
-            texts[number] += "".join(getattr(event, "text", "") for event in next(steps, []))
-    assert texts == expected
+    expected = [plain_generate(folder, prompt, 20, None) for prompt in prompts]
+    assert [text for text, *_ in write_together(engine, asked)] == expected
+    assert bool(engine.packed_tokens) == (architecture == "full attention")
+
+
+def test_seeds_grammars_and_drafts_hold_in_a_packed_pass(folder):
+    asked = [
+        ask("One two", 60, 0.3, 5, options=FEW_TOKENS),
+        ask("One two", 30, 1, 6),
+        ask("Say:", 50, grammar='start: "It is " ("yes" | "no") ", and then " /[a-z]{3,9}/ "."'),
+    ]
+    engine, passes = load(folder), []
+    alone = [write_together(engine, [generation])[0] for generation in asked]
+    engine.model.register_forward_hook(lambda *_: passes.append(1))
+    assert [text for text, *_ in write_together(engine, asked)] == [text for text, *_ in alone]
+    assert len(passes) == max(batches for *_, batches in alone)
+
+
+def test_after_a_packed_pass_fails_its_requests_run_alone(folder):
+    engine, asked = load(folder), [ask("One two", 9), ask("Three", 9)]
+
+    def fail_if_packed(_, given, named):
+        if "packed" in named:
+            raise MemoryError
+
+    engine.model.model.layers[1].register_forward_pre_hook(fail_if_packed, with_kwargs=True)
+    assert [text for text, *_ in write_together(engine, asked)] == [
+        plain_generate(folder, generation.prompt, 9, None) for generation in asked
+    ]
+
+
+def test_a_model_that_mixes_tokens_outside_attention_is_not_packed(folder):
+    from transformers import AutoModelForCausalLM
+
+    from backends.transformers.packing import enable_packing
+
+    model = AutoModelForCausalLM.from_pretrained(folder)
+    model.model.layers[0].mlp.register_forward_hook(lambda _, given, rows: rows.cumsum(1))
+    assert enable_packing(model) is None
 
 
 def test_drafts_change_neither_a_seeded_sample_nor_the_limit(folder, monkeypatch):
@@ -129,20 +163,21 @@ def bundled(serve, folder):
     return start
 
 
-def test_a_full_queue_is_a_429_and_the_waiting_are_served(bundled, monkeypatch):
-    from backends.transformers.context import Context
+@pytest.mark.parametrize(("cache_mb", "running"), [(4096, 32), (0.001, 4)])
+def test_a_full_queue_is_a_429_and_the_waiting_are_served(bundled, monkeypatch, cache_mb, running):
+    from backends.transformers.engine import Engine
 
-    client, release, feed = bundled(max_queue=2), threading.Event(), Context.feed
-    monkeypatch.setattr(Context, "feed", lambda *given: release.wait(30) and feed(*given))
+    client, release, advance = bundled(max_queue=2, cache_mb=cache_mb), threading.Event(), Engine.advance
+    monkeypatch.setattr(Engine, "advance", lambda *given: release.wait(30) and advance(*given))
 
-    def ask(_):
+    def send(_):
         answer = client.chat(tools=None, max_tokens=2)
         if answer.status == 429:
             release.set()
         return answer.status, answer.headers.get("retry-after")
 
-    with ThreadPoolExecutor(7) as pool:
-        assert sorted(pool.map(ask, range(7)), key=str) == [(200, None)] * 6 + [(429, "5")]
+    with ThreadPoolExecutor(running + 3) as pool:
+        assert sorted(pool.map(send, range(running + 3)), key=str) == [(200, None)] * (running + 2) + [(429, "5")]
 
 
 def test_running_out_of_memory_fails_one_request(bundled, monkeypatch):

@@ -48,12 +48,31 @@ def load(folder, **options):
     return Engine(str(folder), EngineOptions(threads=1, **options))
 
 
-def write(engine, prompt, limit, temperature=0, seed=0, **fields):
-    """The text, the usage, the finish and the number of batches, which is at least that of the passes."""
+def ask(prompt, limit, temperature=0, seed=0, **fields):
     options = {"temperature": temperature, "seed": seed} | fields.pop("options", {})
-    batches = list(
-        engine.generate(Generation([], model="", prompt=prompt, max_tokens=limit, options=options, **fields))
-    )
+    return Generation([], model="", prompt=prompt, max_tokens=limit, options=options, **fields)
+
+
+def write_together(engine, generations):
+    """For each: the text, the usage, the finish and the number of batches, which is at least that of the passes."""
+    batches = {engine.generate(generation): [] for generation in generations}
+    running = list(batches)
+    while running:
+        for steps, outcome in zip(list(running), engine.advance(running), strict=True):
+            if isinstance(outcome, Exception):
+                raise outcome
+            if outcome is None:
+                running.remove(steps)
+            else:
+                batches[steps].append(outcome)
+    return [_summary(own) for own in batches.values()]
+
+
+def write(engine, *given, **fields):
+    return write_together(engine, [ask(*given, **fields)])[0]
+
+
+def _summary(batches):
     events = [event for batch in batches for event in batch]
     usage = [event for event in events if type(event) is Usage][-1]
     assert type(events[-1]) is Finish
