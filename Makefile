@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+SERVERS := valkey-server=9.1
 
-.PHONY: run test test-full lint engines
+.PHONY: run test test-full test-clients lint engines servers
 
 # Options for the gateway or for pytest go in ARGS, as in: make run ARGS="--port 9000"
 run: .venv/has-transformers
@@ -13,6 +14,9 @@ test: .venv/has-test
 test-full: .venv/has-test
 	$(BIN)/pytest --full $(ARGS)
 
+test-clients: .clients/installed
+	$(BIN)/pytest tests/clients $(ARGS)
+
 lint: .venv/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -21,6 +25,13 @@ lint: .venv/has-lint
 
 engines: .venv/has-test
 	tests/engines/install.sh .engines $(BIN)/python
+
+servers:
+	test -d .engines/servers || micromamba create -qy -p .engines/servers -c conda-forge $(SERVERS)
+
+.clients/installed: tests/clients/requirements.txt tests/clients/package.json | .venv/has-test
+	tests/clients/install.sh .clients $(BIN)/uv
+	touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

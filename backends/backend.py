@@ -83,7 +83,7 @@ class Backend(ABC):
         return {}
 
     async def count(self, generation: Generation) -> int | None:
-        """The tokens of a raw prompt, on an engine that reports them only with the end of an answer."""
+        """The tokens of the prompt, if the engine can tell without writing an answer."""
         return None
 
     async def control_tokens(self, model: str, texts: tuple[str, ...]) -> frozenset[str]:

@@ -63,6 +63,7 @@ class Usage:
 class Finish:
     reason: FinishReason
     by_grammar: bool = False  # Not the model has ended, but what `Generation.grammar` describes.
+    stop: str | None = None  # The client's stop string that the gate has found.
 
 
 Event = Text | Reasoning | Logprobs | CallStart | Arguments | CallEnd | Usage | Finish

@@ -71,6 +71,15 @@ class LlamaCppBackend(RemoteBackend):
         prompt = (await self._wire.fetch("/apply-template", _chat_body(generation))).get("prompt")
         return prompt if isinstance(prompt, str) else None
 
+    async def count(self, generation: Generation) -> int | None:
+        if not (text := generation.prompt or await self.render(generation)):
+            return None
+        prompt = await self._prompt(generation, text, await self._info(generation.model))
+        tokens = (
+            prompt if isinstance(prompt, list) else await self._tokenize(generation.model, prompt, add_special=True)
+        )
+        return len(tokens) or None
+
     async def control_tokens(self, model: str, texts: tuple[str, ...]) -> frozenset[str]:
         with suppress(CallgateError):  # Escapes work without its tokenizer.
             return frozenset(await self._control_ids(model, texts))

@@ -22,9 +22,9 @@ def main() -> None:
 def serve(config: Path | None, upstream: str | None, host: str | None, port: int | None) -> None:
     """Runs the gateway."""
     from backends.errors import CallgateError
-    from gateway.catalog import Catalog
     from gateway.server import create_app, create_server, listen
     from gateway.settings import SettingsError, load_settings, upstream_settings
+    from gateway.site import Site
 
     if config and upstream:
         raise click.UsageError("Give --config or --upstream, not both.")
@@ -35,7 +35,7 @@ def serve(config: Path | None, upstream: str | None, host: str | None, port: int
     logging.getLogger("callgate").setLevel(logging.INFO)
     try:
         settings = upstream_settings(upstream) if upstream else load_settings(file)
-        catalog = Catalog(settings, file.parent)
+        site = Site(settings, file.parent)
     except (SettingsError, CallgateError) as error:
         raise click.ClickException(str(error)) from None
     host, port = host or settings.server.host, settings.server.port if port is None else port
@@ -46,7 +46,7 @@ def serve(config: Path | None, upstream: str | None, host: str | None, port: int
     models = ", ".join(settings.models) or "those that the engines list"
     address = f"[{host}]" if ":" in host else host
     click.echo(f"Models: {models}\nexport OPENAI_BASE_URL=http://{address}:{listener.getsockname()[1]}/v1", err=True)
-    server = create_server(create_app(catalog, settings.server))
+    server = create_server(create_app(site))
     gc.freeze()  # What is loaded now stays, so collections need not walk through it.
     with listener, suppress(KeyboardInterrupt):
         server.run([listener])

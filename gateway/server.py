@@ -1,46 +1,29 @@
 """The routes, and the server that runs them."""
 
+import asyncio
 import socket
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import partial
 
 import uvicorn
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.applications import Starlette
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from backends.errors import CallgateError
-from backends.jsontext import Json
-from gateway.apis.chat.endpoint import chat_completions
-from gateway.apis.errors import error_body
-from gateway.apis.exchange import Endpoint
-from gateway.apis.relay import relay
-from gateway.catalog import Catalog
+from gateway.apis.exchange import Exchange
+from gateway.apis.routes import dispatch
 from gateway.metrics import Metrics
-from gateway.settings import ServerSettings
+from gateway.site import Site
 
 # Longer than clients and load balancers keep an idle connection, so that none is closed as they reuse it.
 _KEEP_ALIVE = 75
 
 
-def create_app(catalog: Catalog, settings: ServerSettings) -> ASGIApp:
-    metrics, started = Metrics(), int(time.time())
-
-    def entry(name: str, owner: str) -> Json:
-        return {"id": name, "object": "model", "created": started, "owned_by": owner}
-
-    async def models(_: Request) -> Response:
-        return JSONResponse({"object": "list", "data": [entry(*pair) for pair in (await catalog.owners()).items()]})
-
-    async def model(request: Request) -> Response:
-        found = await catalog.find(request.path_params["name"])
-        return JSONResponse(entry(found.name, found.backend.name))
+def create_app(site: Site) -> ASGIApp:
+    metrics, catalog = Metrics(), site.catalog
 
     async def health(_: Request) -> Response:
         return JSONResponse({"status": "ok"})
@@ -57,42 +40,26 @@ def create_app(catalog: Catalog, settings: ServerSettings) -> ASGIApp:
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
         catalog.start()
         yield
-        await catalog.close()
+        await site.close()
 
-    handlers = {
-        "/v1/chat/completions": partial(chat_completions, catalog=catalog),
-        "/v1/completions": partial(relay, "completions", catalog=catalog),
-        "/v1/embeddings": partial(relay, "embeddings", catalog=catalog),
-    }
-    endpoints = {path: Endpoint(path, handler, settings, metrics) for path, handler in handlers.items()}
-    routes = [
-        *(Route(path, endpoint, methods=["POST"]) for path, endpoint in endpoints.items()),
-        Route("/v1/models", models),
-        Route("/v1/models/{name:path}", model),
-        Route("/healthz", health),
-        Route("/readyz", readiness),
-        Route("/metrics", page),
-    ]
-    router = Starlette(
-        routes=routes, lifespan=lifespan, exception_handlers={HTTPException: _error, CallgateError: _error}
-    )
+    probes = {"/healthz": health, "/readyz": readiness, "/metrics": page}
+    router = Starlette(routes=[Route(*pair) for pair in probes.items()], lifespan=lifespan)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        # An endpoint handles its own errors, and starlette's layers would be resumed and wrapped around every chunk.
-        endpoint = endpoints.get(scope["path"]) if scope.get("method") == "POST" else None
-        await (endpoint or router)(scope, receive, send)
+        # An exchange handles its own errors, and starlette's layers would be resumed and wrapped around every chunk.
+        if scope["type"] != "http" or scope["path"] in probes:
+            await router(scope, receive, send)
+            return
+        exchange = Exchange(scope, receive, send, site)
+        metrics.in_flight += 1
+        try:
+            await exchange.serve(dispatch(exchange))
+        finally:
+            metrics.in_flight -= 1
+            seconds = asyncio.get_running_loop().time() - exchange.began
+            metrics.record(exchange.route, exchange.model, exchange.status, seconds, exchange.report)
 
     return app
-
-
-async def _error(request: Request, error: Exception) -> Response:
-    headers = None
-    if isinstance(error, HTTPException):
-        hint = "" if request.url.path.startswith("/v1/") else " The base URL ends in /v1."
-        message = f"There is no route {request.method} {request.url.path}.{hint}"
-        headers, error = error.headers, CallgateError(message, status=error.status_code)
-    assert isinstance(error, CallgateError)
-    return Response(error_body(error), error.status, headers, media_type="application/json")
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -56,6 +56,12 @@ class ServerSettings(_Section):
     max_body_mb: Annotated[float, Field(gt=0)] = 64
 
 
+class StoreSettings(_Section):
+    url: Annotated[str, Field(pattern=r"^(redis|rediss|valkey|valkeys|unix)://")] | None = None
+    max_mb: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 128
+    max_hours: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 24
+
+
 class BackendSettings(_Section):
     type: Literal["tgi", "ollama", "llamacpp", "openai", "transformers"] | None = None  # None: recognise it.
     url: str | None = None
@@ -133,6 +139,7 @@ class ModelSettings(_Section):
 
 class Settings(_Section):
     server: ServerSettings = ServerSettings()
+    store: StoreSettings = StoreSettings()
     backends: Annotated[dict[str, BackendSettings], Field(min_length=1)]
     models: dict[str, ModelSettings] = {}  # Empty: whatever the engines serve, under their own names.
     dialects: dict[str, Dialect] = {}

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.gateway import running_gateway
 from tests.support.lab import Lab
+from tests.support.process import launched
 from tests.support.raw import HERMES, RawRoute
 from tests.support.scripted import ScriptedEngine
 
@@ -43,6 +44,12 @@ def stack():
 def serve(stack, tmp_path):
     """Starts a gateway with a configuration."""
     return lambda config: stack.enter_context(running_gateway(config, tmp_path))
+
+
+@pytest.fixture
+def launch(stack, tmp_path):
+    """Starts the command in a process of its own."""
+    return lambda config, *flags, **options: stack.enter_context(launched(config, tmp_path, *flags, **options))
 
 
 @pytest.fixture

@@ -7,6 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.apis import post_response, read_message, read_response
+from tests.support.gateway import read_answer
+from tests.support.scripted import says
+
 SHARED = Path(__file__).parents[2] / "shared"
 
 
@@ -27,13 +31,26 @@ def test_conformance(cases):
     assert "Traceback" not in result.stderr
 
 
-def test_the_chat_requests_of_real_clients_are_served(pair):
-    _, client = pair()
-    records = map(json.loads, (SHARED / "reference/client-requests.jsonl").read_text().splitlines())
-    requests = [record for record in records if record["route"].endswith("/chat/completions")]
-    assert requests
-    for record in requests:
-        response = client.http.post("/v1/chat/completions", json=record["request"] | {"model": "m"})
-        # The scripted model says only "Hi.", which meets no format and no forced choice.
-        is_unmet = "response_format" in record["request"] or record["request"].get("tool_choice") == "required"
-        assert response.status_code == (422 if is_unmet else 200), (record["client"], response.text)
+RECORDS = [json.loads(line) for line in (SHARED / "reference/client-requests.jsonl").read_text().splitlines()]
+
+
+@pytest.mark.parametrize("record", RECORDS, ids=lambda record: record["client"])
+def test_the_requests_of_real_clients_are_served(pair, record):
+    engine, client = pair()
+    request, shown = record["request"] | {"model": "m"}, json.dumps(record["request"])
+    if "item_reference" in shown:
+        engine.script = says("<think>Hm.</think>Said before.")
+        ids = iter(item["id"] for item in read_response(post_response(client))["output"])
+        request["input"] = [i | {"id": next(ids)} if i.get("type") == "item_reference" else i for i in request["input"]]
+    is_forced = request.get("tool_choice") in ("required", {"type": "any"})
+    engine.script = says('{"name": "get_weather", "arguments": {"city": "Oslo"}}' if is_forced else '{"text": "Hi."}')
+    response = client.http.post(record["route"], json=request)
+    if "thread" in request:
+        assert response.status_code == 400
+        assert response.json()["error"]["details"] == {"error_code": "thread_unsupported_request"}
+        return
+    assert response.status_code == 200, response.text
+    read = {"/v1/responses": read_response, "/v1/messages": read_message}.get(record["route"], read_answer)
+    assert ("Oslo" if is_forced else "Hi.") in str(read(response))
+    assert "tool" in [message["role"] for message in engine.sent["messages"]] or is_forced
+    assert ("Said before." in str(engine.sent)) == ("item_reference" in shown)

@@ -1,21 +1,15 @@
 """The manual's tables and examples agree with the code."""
 
 import re
-from pathlib import Path
 
 import pytest
 
 from gateway.dialects.dialect import Dialect, Form
 from gateway.dialects.syntax import Syntax
 from gateway.dialects.table import DIALECTS
-from gateway.settings import BackendSettings, ModelSettings, ServerSettings, load_settings
+from gateway.settings import BackendSettings, ModelSettings, ServerSettings, StoreSettings, load_settings
+from tests.support.manual import page
 from tests.support.reading import read, tool
-
-ROOT = Path(__file__).parents[1]
-
-
-def page(name):
-    return (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8")
 
 
 def rows(name, heading):
@@ -41,6 +35,7 @@ def test_the_table_of_dialects_is_the_codes():
         ("configuration", "`backends`", BackendSettings),
         ("configuration", "`models`", ModelSettings),
         ("configuration", "`server`", ServerSettings),
+        ("configuration", "`store`", StoreSettings),
         ("dialects", "Fields of a dialect", Dialect),
         ("dialects", "Fields of a form", Form),
     ],

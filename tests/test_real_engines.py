@@ -7,6 +7,7 @@ import time
 import openai
 import pytest
 
+from tests.support.apis import anthropic_tool, flat
 from tests.support.lab import TOOL, conversation
 
 HELLO = [{"role": "user", "content": "Name three rivers."}]
@@ -40,6 +41,64 @@ def complete_loop(client, stream):
 @pytest.mark.parametrize("name", WITH_TOOLS + WITHOUT_TOOLS)
 def test_the_sdk_completes_a_tool_loop(lab, name, stream):
     complete_loop(lab[name], stream)
+
+
+def past_turns():
+    messages = conversation()
+    for question, asking, result, answer in zip(*(messages[start::4] for start in range(4)), strict=False):
+        yield question, asking["tool_calls"][0], result["content"], answer
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize("name", ["llamacpp", "llamacpp-native", "ollama", "bundled"])
+def test_the_sdk_completes_a_tool_loop_on_responses(lab, name, stream):
+    responses, items, fields = lab[name].sdk.responses, [], {"model": "m", "tools": [flat(TOOL)]}
+
+    def respond(**given):
+        given |= fields | {"temperature": 0, "max_output_tokens": 80}
+        if not stream:
+            return responses.create(**given)
+        with responses.stream(**given) as events:
+            return events.get_final_response()
+
+    for question, call, result, answer in past_turns():
+        items += [question, {"type": "function_call", "call_id": call["id"], **call["function"]}]
+        items += [{"type": "function_call_output", "call_id": call["id"], "output": result}, answer]
+    first = respond(input=(items := [*items, conversation()[-1]]))
+    [call] = first.output
+    assert (call.name, json.loads(call.arguments)) == ("get_weather", {"city": "Paris"})
+    assert responses.input_tokens.count(input=items, **fields).input_tokens == first.usage.input_tokens
+    result = {"type": "function_call_output", "call_id": call.call_id, "output": "17 C"}
+    assert respond(input=[result], previous_response_id=first.id).output_text == "Paris 17 C."
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize("name", ["llamacpp", "llamacpp-native", "ollama", "bundled"])
+def test_anthropics_sdk_completes_a_tool_loop(lab, name, stream):
+    api, messages = lab[name].anthropic.messages, []
+    fields = {"model": "m", "tools": [anthropic_tool(TOOL)], "messages": messages}
+
+    def create(**given):
+        given |= fields | {"extra_body": {"temperature": 0}, "max_tokens": 32000}
+        if not stream:
+            return api.create(**given)
+        with api.stream(**given) as events:
+            return events.get_final_message()
+
+    def result_of(call_id, text):
+        return {"role": "user", "content": [{"type": "tool_result", "tool_use_id": call_id, "content": text}]}
+
+    for question, call, result, answer in past_turns():
+        use = {"type": "tool_use", "id": call["id"], "name": "get_weather"}
+        use["input"] = json.loads(call["function"]["arguments"])
+        messages += [question, {"role": "assistant", "content": [use]}, result_of(call["id"], result), answer]
+    messages.append(conversation()[-1])
+    [call] = (first := create()).content
+    assert (call.name, call.input, first.stop_reason) == ("get_weather", {"city": "Paris"}, "tool_use")
+    assert api.count_tokens(**fields).input_tokens == first.usage.input_tokens + first.usage.cache_read_input_tokens
+    messages += [{"role": "assistant", "content": first.content}, result_of(call.id, "17 C")]
+    last = create(stop_sequences=[" C"])
+    assert (last.content[0].text, last.stop_reason, last.stop_sequence) == ("Paris 17", "stop_sequence", " C")
 
 
 def test_markers_invented_in_a_go_template_are_learned(lab, caplog):

@@ -90,7 +90,7 @@ class OllamaBackend(RemoteBackend):
         return prompt if isinstance(prompt, str) else None
 
     async def count(self, generation: Generation) -> int | None:
-        """It has no tokenizer route, but a prompt that it has just read costs it next to nothing."""
+        """It has no tokenizer route, so it reads the prompt. A request with the same prompt then finds it cached."""
         asked = replace(generation, max_tokens=1, stream=False, schema=None, logprobs=None)
         counts = [event.prompt async for batch in self.generate(asked) for event in batch if type(event) is Usage]
         return max(counts, default=None)

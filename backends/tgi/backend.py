@@ -74,7 +74,11 @@ class TgiBackend(RemoteBackend):
         return prompt.removeprefix(bos) if info.doubled[bos] else prompt
 
     async def count(self, generation: Generation) -> int | None:
-        prompt = await self._without_bos(generation.prompt or "", await self._described_as_tgi(generation.model))
+        info = await self._described_as_tgi(generation.model)
+        if generation.prompt is None:
+            shown = await self._wire.fetch("/chat_tokenize", tgi_body(generation, info.server))
+            return len(shown.get("tokenize_response") or ()) or None
+        prompt = await self._without_bos(generation.prompt, info)
         return len(await self._wire.fetch_list("/tokenize", {"inputs": prompt})) or None
 
     async def generate(self, generation: Generation) -> AsyncGenerator[list[Event]]:

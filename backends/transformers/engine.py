@@ -111,7 +111,7 @@ class Engine:
         )
 
     def _decode(self, generation: Generation) -> Steps:
-        tokens = self.encode(generation.prompt)
+        tokens = self.encode(generation.prompt or "")
         room = (self.info.context or 2**31) - len(tokens)
         if room < 1:
             raise ContextLengthError(

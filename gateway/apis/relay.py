@@ -6,7 +6,6 @@ from backends.backend import RelayRoute
 from backends.jsontext import dumps
 from gateway.apis.exchange import Exchange
 from gateway.apis.validation import invalid, parse_object
-from gateway.catalog import Catalog
 
 _DEFINED = {
     "embeddings": frozenset({"input", "encoding_format", "dimensions", "user"}),
@@ -19,15 +18,14 @@ _DEFINED = {
 }
 
 
-async def relay(route: RelayRoute, exchange: Exchange, catalog: Catalog) -> None:
+async def relay(route: RelayRoute, exchange: Exchange) -> None:
     given = {key: value for key, value in parse_object(await exchange.read()).items() if value is not None}
     name = given.pop("model", None)
     if not isinstance(name, str):
         raise invalid("model", "field required")
     if route == "embeddings":
         given.pop("stream", None)
-    model = await catalog.find(name)
-    exchange.model = model.name
+    model = await exchange.find(name)
     exchange.watch(None)
     body = {key: value for key, value in given.items() if key in _DEFINED[route]}
     body |= model.passed_on(given, await model.backend.describe(model.engine_name))

@@ -1,5 +1,6 @@
 """Reads a request body, and says where it is wrong."""
 
+from functools import cache
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
@@ -20,14 +21,21 @@ def parse_object(body: bytes) -> Json:
     return parsed
 
 
-def validated(adapter: TypeAdapter[Valid], body: Json) -> Valid:
+@cache
+def _adapter(shape: type) -> TypeAdapter[Any]:
+    return TypeAdapter(shape)
+
+
+def validated(shape: type[Valid], body: Json, place: str = "") -> Valid:
+    """`place`: where the object lies, if it is only a part of the request."""
     try:
-        return adapter.validate_python(body)
+        valid: Valid = _adapter(shape).validate_python(body)  # type: ignore[arg-type]
     except ValidationError as error:
         # Each branch of a union reports a fault. The deepest is that of the branch which the client meant.
         fault = max(error.errors(include_url=False), key=lambda fault: len(fault["loc"]))
         param = _path(body, fault["loc"], missing=fault["type"] == "missing")
-        raise invalid(param, fault["msg"]) from None
+        raise invalid(f"{place}.{param}".strip("."), fault["msg"]) from None
+    return valid
 
 
 def invalid(param: str, why: str) -> InvalidRequestError:

@@ -12,7 +12,8 @@ class Content:
         self._tail = ""  # It could be the start of a stop string.
         self._blank: list[str] = []  # Leading whitespace. Beside calls it is no content.
         self._tokens: list[Json] = []
-        self.spoke = self.stopped = False
+        self.spoke = False
+        self.stop: str | None = None  # The one that has ended it.
 
     def add_tokens(self, tokens: list[Json]) -> None:
         if self._alternatives is not None:
@@ -26,7 +27,7 @@ class Content:
         if self._stops:
             text = self._tail + text
             at, hit = self._stops.find(text, 0, final=final)
-            self.stopped |= hit is not None
+            self.stop = self.stop or (hit.text if hit else None)
             text, self._tail = text[:at], "" if hit else text[at:]
         if not self.spoke:
             self._blank.append(text)

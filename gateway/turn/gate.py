@@ -51,7 +51,7 @@ class Gate:
     @property
     def stopped(self) -> bool:
         """A stop string has ended the answer."""
-        return self._content.stopped
+        return self._content.stop is not None
 
     def feed(self, events: list[Event], *, saw_text: bool = False) -> list[Event]:
         """`saw_text`: the engine sent text, even if none of it is left."""
@@ -69,7 +69,7 @@ class Gate:
         return out
 
     def _read(self, event: Event, out: list[Event]) -> None:
-        if self._content.stopped or self.miss:
+        if self._content.stop or self.miss:
             return
         call = self._open
         if type(event) is Arguments and call:
@@ -116,7 +116,7 @@ class Gate:
 
     def _release(self, call: Candidate, out: list[Event]) -> None:
         self._content.pause(out)
-        if not self._content.stopped:
+        if not self._content.stop:
             call.released = True
             out.append(CallStart(call.name, f"call_{secrets.token_hex(12)}"))
 
@@ -188,7 +188,7 @@ class Gate:
                 self.failure = BackendError("The engine spent tokens on an answer but sent none of it.")
                 return
             reason = "tool_calls" if self._delivered else "stop"
-        out.append(Finish(reason))
+        out.append(Finish(reason, stop=self._content.stop if reason == "stop" else None))
 
     def _is_at_limit(self) -> bool:
         if not (usage := self._usage):
@@ -201,5 +201,5 @@ class Gate:
             return False
         if reason == "tool_calls":
             return True
-        engine_cuts_stops = bool(self._request.stop) and not self._tools
+        engine_cuts_stops = bool(self._request.stop) and not (self._tools or self._request.names_stop)
         return self._usage is not None and self._usage.completion > _FEW_TOKENS and not engine_cuts_stops

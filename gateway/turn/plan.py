@@ -62,15 +62,15 @@ def make_plan(
     request: Request, model: Model, info: ModelInfo, route: Route, asked: Generation, miss: Miss | None
 ) -> Plan:
     """`asked` has the model and the options. `miss` is that of the first try, if this is the second."""
-    may_call = bool(request.callable_tools)
+    hides_stops = bool(request.stop) and (request.names_stop or bool(request.callable_tools))
     generation = replace(
         asked,
         messages=request.messages,
         # The engine would also stop inside a call's arguments. The gate applies the stops to content alone.
-        stop=(*request.stop, *info.stops) if request.stop and not may_call else (),
+        stop=(*request.stop, *info.stops) if request.stop and not hides_stops else (),
         logprobs=request.logprobs,
-        # Only a stream shows which tokens belong to the content.
-        stream=request.stream or request.logprobs is not None,
+        # Only a stream shows which tokens belong to the content, and can be left at a stop string.
+        stream=request.stream or request.logprobs is not None or (hides_stops and request.names_stop),
     )
     if route != "raw":
         return _chat_plan(request, model, info, Plan(route, generation), miss)

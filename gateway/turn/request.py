@@ -8,6 +8,7 @@ from backends.generation import Inquiry, Tool
 @dataclass(slots=True)
 class Request(Inquiry):
     image_urls: list[str] = field(default_factory=list)  # Of the images in `messages`.
+    names_stop: bool = False  # The client is told which stop string ended the answer. Few engines would say.
 
     @property
     def callable_by_name(self) -> dict[str, Tool]:

@@ -45,7 +45,7 @@ async def run(request: Request, model: Model, report: Report) -> AsyncGenerator[
         info = await model.backend.describe(model.engine_name)
         attempt = None
         try:
-            attempt = await _prepare(request, model, info, report, miss, spent)
+            attempt = await prepare(request, model, info, report, miss, spent)
             if guard:
                 guard.begin(attempt.plan.format_hold, miss)
             gate = attempt.gate
@@ -90,7 +90,7 @@ async def run(request: Request, model: Model, report: Report) -> AsyncGenerator[
             return
 
 
-async def _prepare(
+async def prepare(
     request: Request, model: Model, info: ModelInfo, report: Report, miss: Miss | None, spent: Usage | None
 ) -> Attempt:
     passed = model.passed_on(request.options, info)
@@ -98,6 +98,7 @@ async def _prepare(
     options = model.with_defaults(passed)
     default_limit = options.pop("max_tokens", None)
     limit = request.max_tokens or default_limit
+    limit = limit and min(limit, info.context or limit)  # Agents ask for 32,000 tokens of any model.
     left = limit and max(limit - (spent.completion if spent else 0), 1)
     asked = Generation([], model=model.engine_name, options=options, max_tokens=left, max_context=model.max_context)
     finding = await model.detector.find(model.backend, info, asked, may_render=may_go_raw(request, model, info))

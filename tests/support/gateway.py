@@ -4,14 +4,16 @@ import json
 import threading
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 
+import anthropic
 import httpx
 import openai
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
-from gateway.catalog import Catalog
 from gateway.server import create_app, create_server, listen
 from gateway.settings import Settings
+from gateway.site import Site
 
 WEATHER = {
     "type": "function",
@@ -107,12 +109,21 @@ class Client:
             http_client=openai.DefaultHttpxClient(trust_env=False),
         )
 
+    @cached_property
+    def anthropic(self):
+        http = anthropic.DefaultHttpxClient(trust_env=False)
+        return anthropic.Anthropic(
+            base_url=self.url, api_key="client-key", max_retries=0, timeout=120, http_client=http
+        )
+
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
         self.http.close()
         self.sdk.close()
+        if "anthropic" in vars(self):
+            self.anthropic.close()
 
     def body(self, **fields):
         body = {"model": "m", "messages": [{"role": "user", "content": "Hello."}], "tools": [WEATHER, CLOCK]}
@@ -134,7 +145,7 @@ class Client:
 @contextmanager
 def running_gateway(config, folder):
     settings = Settings.model_validate(config)
-    server = create_server(create_app(Catalog(settings, folder), settings.server))
+    server = create_server(create_app(Site(settings, folder)))
     with listen("127.0.0.1", 0) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         # The event loop closes the socket that it is given.

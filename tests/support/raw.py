@@ -55,7 +55,7 @@ class RawRoute:
     """Adds the route to a scripted engine. `model` is a function from an `Asked` to the model's text."""
 
     def __init__(self, engine, kind, template=None):
-        self.model, self.asked = writes("Hi."), []
+        self.engine, self.model, self.asked = engine, writes("Hi."), []
         self.is_cut = False  # The model runs into the end of its context.
         self.adds_bos = True
         if kind == "llamacpp":

@@ -25,6 +25,12 @@ def _installed(program):
     return ENGINES / program
 
 
+def server_program(name):
+    if not (program := ENGINES / "servers/bin" / name).exists():
+        pytest.skip(f"{name} is not installed. Run: make servers")
+    return program
+
+
 def wait_for(url, process, log, seconds=120):
     deadline = time.monotonic() + seconds
     while process.poll() is None and time.monotonic() < deadline:
@@ -43,6 +49,17 @@ def running(command, ready_url, log, **options):
             yield process
         finally:
             process.terminate()
+
+
+@contextmanager
+def valkey(port, *flags):
+    command = [server_program("valkey-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", "", *flags]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert any("Ready to accept" in line for line in process.stdout)
+            yield process
+        finally:
+            process.kill()
 
 
 @contextmanager

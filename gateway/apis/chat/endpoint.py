@@ -7,17 +7,15 @@ from dataclasses import replace
 from gateway.apis.chat.reader import ChatRequest, read_request
 from gateway.apis.chat.writer import BodyWriter, StreamWriter
 from gateway.apis.exchange import Exchange
-from gateway.catalog import Catalog
 from gateway.turn.model import Model
 from gateway.turn.run import run
 
 
-async def chat_completions(exchange: Exchange, catalog: Catalog) -> None:
+async def chat_completions(exchange: Exchange) -> None:
     request = read_request(await exchange.read())
-    model = await catalog.find(request.model)
-    exchange.model = model.name
+    model = await exchange.find(request.model)
     writer = StreamWriter(request) if request.turn.stream else BodyWriter(request)
-    exchange.watch(writer.heartbeat if isinstance(writer, StreamWriter) else None)
+    exchange.watch(writer if isinstance(writer, StreamWriter) else None)
     if request.choices == 1:
         await _choice(exchange, request, model, writer, 0)
     else:

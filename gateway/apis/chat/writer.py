@@ -3,9 +3,11 @@
 import secrets
 import time
 
+from backends.errors import CallgateError
 from backends.events import Arguments, CallStart, Event, Finish, Logprobs, Reasoning, Text, Usage
 from backends.jsontext import Json, dumps
 from gateway.apis.chat.reader import ChatRequest
+from gateway.apis.errors import error_event
 
 
 class _Writer:
@@ -129,6 +131,9 @@ class StreamWriter(_Writer):
         """A real chunk, since clients' timers ignore comments."""
         choice = min(self.running, default=None)
         return b"" if choice is None else self.add(choice, []) or self._chunk(choice, b"{}")
+
+    def failure(self, error: CallgateError) -> bytes:
+        return error_event(error)
 
     def _ending(self) -> bytes:
         usage = self._usage() if self._request.include_usage else None

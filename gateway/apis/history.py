@@ -1,12 +1,58 @@
-"""Reads a chat request's history. A flaw in a past turn never fails the present one."""
+"""Reads a history in the form of Chat Completions, into which the other APIs put theirs.
 
-from typing import Any
+A flaw in a past turn never fails the present one.
+"""
+
+from typing import Any, Literal, Required
+
+from typing_extensions import TypedDict
 
 from backends.generation import Message, ToolCall
 from backends.jsontext import Json, dumps_text, loads
-from gateway.apis.chat.schema import CalledFunction, ChatMessage, Part
 from gateway.apis.validation import invalid
 from gateway.dialects.arguments import ArgumentsText
+
+
+class ImageUrl(TypedDict, total=False):
+    url: Required[str]
+    detail: str | None
+
+
+class Part(TypedDict, total=False):
+    type: Required[str]
+    text: str | None
+    refusal: str | None
+    image_url: ImageUrl | str | None
+
+
+class CalledFunction(TypedDict, total=False):
+    name: str | None
+    arguments: Any
+
+
+class PastCall(TypedDict, total=False):
+    id: str | int | None
+    function: Required[CalledFunction]
+
+
+class ChatMessage(TypedDict, total=False):
+    role: Required[Literal["system", "developer", "user", "assistant", "tool", "function"]]
+    content: str | list[Part] | None
+    name: str | None
+    refusal: str | None
+    reasoning_content: str | None
+    reasoning: Any
+    tool_calls: list[PastCall] | None
+    tool_call_id: str | int | None
+    function_call: CalledFunction | None
+
+
+def text_part(text: str) -> Part:
+    return {"type": "text", "text": text}
+
+
+def image_part(url: str, detail: str | None = None) -> Part:
+    return {"type": "image_url", "image_url": {"url": url, "detail": detail}}
 
 
 def read_messages(given: list[ChatMessage], image_urls: list[str]) -> list[Message]:
@@ -33,7 +79,22 @@ def read_messages(given: list[ChatMessage], image_urls: list[str]) -> list[Messa
                 message["tool_calls"], unanswered = calls, [call["id"] for call in calls]
                 names.update((call["id"], call["function"]["name"]) for call in calls)
         messages.append(message)
-    return messages
+    return _with_images_after_results(messages) if image_urls else messages
+
+
+def _with_images_after_results(messages: list[Message]) -> list[Message]:
+    """Many engines and templates take images only from the user."""
+    arranged: list[Message] = []
+    images: list[Json] = []
+    for message, following in zip(messages, [*messages[1:], None], strict=True):
+        if message["role"] == "tool" and isinstance(parts := message["content"], list):
+            images += [part for part in parts if "text" not in part]
+            message["content"] = "\n".join(part.get("text", "[An image, which follows.]") for part in parts)
+        arranged.append(message)
+        if images and not (following and following["role"] == "tool"):
+            arranged.append({"role": "user", "content": images})
+            images = []
+    return arranged
 
 
 def has_object_arguments(given: list[ChatMessage]) -> bool:
