@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SERVERS := valkey-server=9.1
+SERVERS := valkey-server=9.1 kubernetes-server=1.34 kubernetes-client=1.34 etcd kubernetes-helm=4 prometheus docker-compose
 
 .PHONY: run test test-full test-clients lint engines servers
 
@@ -26,8 +26,10 @@ lint: .venv/has-lint
 engines: .venv/has-test
 	tests/engines/install.sh .engines $(BIN)/python
 
-servers:
-	test -d .engines/servers || micromamba create -qy -p .engines/servers -c conda-forge $(SERVERS)
+servers: .engines/servers/bin/helm
+
+.engines/servers/bin/helm:
+	micromamba create -qy -p .engines/servers -c conda-forge $(SERVERS)
 
 .clients/installed: tests/clients/requirements.txt tests/clients/package.json | .venv/has-test
 	tests/clients/install.sh .clients $(BIN)/uv

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=config.schema.json
 # `make run` serves this file. docs/configuration.md has every key.
 
 backends:

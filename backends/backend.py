@@ -34,6 +34,7 @@ class ModelInfo:
     formats_beside_tools: bool = False
     options: frozenset[str] | None = None  # The request fields that are safe to give it; None for all.
     stops: tuple[str, ...] = ()  # The model's own stop strings, if a client's replace them.
+    fetches: tuple[str, ...] = ()  # What makes the engine fetch an address from the text of a prompt.
     template: str | None = None  # Its Jinja chat template.
     renders: bool = False  # `render` may work.
     template_tokens: dict[str, str] = field(default_factory=dict)  # bos_token, eos_token and the like.
@@ -51,6 +52,10 @@ class Backend(ABC):
             info = await self._discover(model)
             self._described.setdefault(model, info)
         return self._described[model]
+
+    async def has_changed(self, model: str) -> bool:
+        """Whether the engine has come back with another model, unnoticed. If so, `describe` asks it again."""
+        return False
 
     def correct(self, model: str, correction: Json) -> None:
         """Records what a refusal has shown about a model."""

@@ -11,6 +11,7 @@ from typing import Literal
 from backends.jsontext import Json
 
 FinishReason = Literal["stop", "length", "tool_calls", "content_filter"]
+Repair = Literal["syntax", "encoding", "closer", "type"]
 NATURAL_ENDS: frozenset[FinishReason] = frozenset({"stop", "tool_calls"})  # The model stopped, and was not cut off.
 
 
@@ -49,6 +50,7 @@ class CallEnd:
     closed: bool = True  # False: the output ended before the call did.
     readable: bool = True
     source: str | None = None  # What the model wrote, if the call was read from its text.
+    repairs: frozenset[Repair] = frozenset()  # What reading it from there has taken.
 
 
 @dataclass(slots=True)

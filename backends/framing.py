@@ -7,7 +7,6 @@ from backends.errors import BackendError
 from backends.jsontext import loads, loads_exact
 
 DONE: Final = object()
-MAX_RECORD_BYTES: Final = 256 << 20  # A whole answer is one record, and a batch of embeddings is large.
 
 _OBJECT_ARGUMENTS = re.compile(rb'"(?:arguments|parameters)":\s*\{')
 
@@ -32,7 +31,7 @@ class Framer:
 
     def feed(self, data: bytes, records: list[Any]) -> None:
         if b"\n" not in data:
-            self._hold(data)
+            self._pending += data
             return
         lines = data.split(b"\n")
         if self._pending:
@@ -43,11 +42,6 @@ class Framer:
 
     def close(self, records: list[Any]) -> None:
         self._read([bytes(self._pending), b""], records)
-
-    def _hold(self, data: bytes) -> None:
-        self._pending += data
-        if len(self._pending) > MAX_RECORD_BYTES:
-            raise BackendError(f"it sent a record of more than {MAX_RECORD_BYTES >> 20} MB")
 
     def _read(self, lines: list[bytes], records: list[Any]) -> None:
         records.extend(_record(line) for line in lines if line.strip())
@@ -68,7 +62,7 @@ class EventFramer(Framer):
                 return
             self._is_body = data.startswith(b"{")
         if self._is_body:
-            self._hold(data)
+            self._pending += data
         else:
             super().feed(data, records)
 

@@ -52,11 +52,13 @@ class Lexer:
         "_stray",
         "done",
         "failed",
+        "mended",
         "position",
     )
 
     def __init__(self) -> None:
         self.done = self.failed = False
+        self.mended = False  # The text was not strict JSON.
         self.position = 0  # Where the last feed stopped: past the value, at the fault, or at the end of its text.
         self._expect = _VALUE
         self._containers: list[set[str] | None] = []  # An object's keys so far; None for an array.
@@ -110,7 +112,7 @@ class Lexer:
             self._comma, self._expect = True, _ITEM if containers[-1] is None else _KEY
         elif expect in (_REST, _ITEM, _KEY) and sign == ("]" if containers[-1] is None else "}"):
             containers.pop()
-            self._comma = False
+            self.mended, self._comma = self.mended or self._comma, False
             self._end_value(CLOSE, sign, tokens)
         elif sign in ("{", "[") and takes_value and len(containers) < MAX_DEPTH:
             self._pass_comma(tokens)
@@ -122,12 +124,14 @@ class Lexer:
                 self._pass_comma(tokens)
             self._quote, self._escaped, self._stray = sign, False, False
             self._python |= sign == "'"
+            self.mended |= self._python
             self._parts.append('"')
         elif word and takes_value:
             fits = len(word) <= _MAX_WORD
             if fits and match.end() == len(text):
                 self._carry = word
             elif fits and (word in _WORDS or _NUMBER.fullmatch(word)):
+                self.mended |= word[0] in "TFN"
                 self._end_value(SCALAR, _WORDS.get(word, word), tokens)
             else:
                 self.failed = True  # Past the word, where a text split inside it would stop too.
@@ -154,6 +158,7 @@ class Lexer:
             self._parts.clear()
             self._end_string(string, tokens)
         else:
+            self.mended = True
             self._parts.append(escape(character))
         return at + 1
 
@@ -161,6 +166,7 @@ class Lexer:
         if _UNFINISHED_ESCAPE.match(text, at):
             self._carry = text[at:]
             return len(text)
+        self.mended |= text[at + 1] != "u"
         if text[at + 1] == "'":
             self._parts.append("'")
             return at + 2

@@ -61,6 +61,10 @@ class LlamaCppBackend(RemoteBackend):
             slots=props.get("total_slots") or 1,
         )
 
+    async def _identity(self, model: str) -> object:
+        props = await self._wire.fetch(f"/props?model={quote(model, safe='')}")
+        return {key: value for key, value in props.items() if key != "is_sleeping"}
+
     def generate(self, generation: Generation) -> AsyncGenerator[list[Event]]:
         if generation.prompt is not None:
             return self._complete(generation, generation.prompt)

@@ -19,6 +19,7 @@ _LIMIT_TOO_LARGE = re.compile(r"tokens'? is too large|(?:in|for) the completion|
 class OpenAIBackend(RemoteBackend):
     api_root = ""  # Its url ends in /v1 already.
     health_route = "/models"
+    recheck_seconds = 10  # It renders its own prompts, so little depends on what we know of it.
 
     async def _discover(self, model: str) -> ModelInfo:
         try:
@@ -30,6 +31,10 @@ class OpenAIBackend(RemoteBackend):
         context = next((entry.get("max_model_len") for entry in entries if entry["id"] == model), None)
         context = context if isinstance(context, int) else None
         return ModelInfo(schemas="claimed", context=context, formats_beside_tools=True)
+
+    async def _identity(self, model: str) -> object:
+        entries = await self._model_entries()
+        return [(entry.get("root"), entry.get("max_model_len")) for entry in entries if entry["id"] == model]
 
     def generate(self, generation: Generation) -> AsyncGenerator[list[Event]]:
         return self._fitted(generation) if generation.max_tokens else self._chat(generation)

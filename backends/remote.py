@@ -1,5 +1,8 @@
 """What the engines that are reached over HTTP have in common."""
 
+import asyncio
+import time
+from abc import abstractmethod
 from collections.abc import AsyncGenerator
 from typing import ClassVar
 
@@ -7,21 +10,51 @@ import httpx
 
 from backends.backend import Backend, RelayRoute
 from backends.chat_reader import finish_reason
-from backends.errors import BackendUnavailableError
+from backends.errors import BackendUnavailableError, CallgateError
 from backends.generation import Generation
 from backends.jsontext import Json
 from backends.wire import Address, Reader, Wire
+
+_RECHECK_WAIT = 1.0  # Some servers answer nothing else while they generate.
 
 
 class RemoteBackend(Backend):
     api_root: ClassVar[str] = "/v1"  # Where its OpenAI-shaped routes lie below its url.
     health_route: ClassVar[str] = "/health"
     reuses_streams: ClassVar[bool] = True
+    recheck_seconds: ClassVar[float] = 0.1  # No engine restarts that fast.
 
     def __init__(self, name: str, address: Address, transport: httpx.AsyncBaseTransport) -> None:
         super().__init__(name)
         self._wire = Wire(name, address, transport)
         self._wire.on_unreachable = self._described.clear  # It may come back with another model.
+        self._identities: dict[str, object] = {}
+        self._checks: dict[str, asyncio.Task[bool]] = {}
+        self._checked: dict[str, float] = {}
+
+    async def has_changed(self, model: str) -> bool:
+        check = self._checks.get(model)
+        if check is None or check.done():
+            if check and time.monotonic() < self._checked[model] + self.recheck_seconds:
+                return False
+            self._checks[model] = check = asyncio.create_task(self._recheck(model))
+        return await asyncio.shield(check)  # Other requests wait for it too.
+
+    async def _recheck(self, model: str) -> bool:
+        try:
+            identity = await asyncio.wait_for(self._identity(model), _RECHECK_WAIT)
+        except (CallgateError, TimeoutError):  # If it is down, the request itself finds that out.
+            return False
+        finally:
+            self._checked[model] = time.monotonic()
+        known, self._identities[model] = self._identities.get(model), identity
+        if identity != known:
+            self._described.pop(model, None)
+        return known not in (None, identity)
+
+    @abstractmethod
+    async def _identity(self, model: str) -> object:
+        """Something that is cheap to ask for, and that changes with the model."""
 
     async def models(self) -> list[str]:
         return [entry["id"] for entry in await self._model_entries()]
@@ -48,6 +81,8 @@ class RemoteBackend(Backend):
 
 
 class RelayReader(Reader[Json]):
+    max_unread_mb = 256  # A batch of embeddings is large.
+
     def __init__(self, *, streamed: bool) -> None:
         super().__init__()
         self._streamed = streamed

@@ -1,10 +1,13 @@
 """HTTP to one engine: requests, timeouts, and what a broken exchange means."""
 
 import asyncio
+import ssl
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Final, Generic, TypeVar, cast
 
 import aiohttp
@@ -19,10 +22,13 @@ from backends.jsontext import Json, dumps, loads
 Item = TypeVar("Item")
 
 NO_SUCH_ROUTE: Final = (404, 405, 501)
+TRACING: Final = ContextVar[dict[str, str]]("tracing")  # Headers of the request that is being served.
 _USAGE_WAIT = 2.0  # Usage follows the finish reason at once or not at all.
 _CLOSE_WAIT = 0.05  # Reading on to the end of the body keeps the connection reusable.
 _DISCOVERY_WAIT = 30.0
 _MAX_ERROR_BYTES = 1 << 20
+_MAX_DESCRIPTION_BYTES = 128 << 20  # Ollama sends its whole vocabulary.
+_SHORTEST_SECRET = 4
 _BROKEN = (httpx.TransportError, aiohttp.ClientError, aiohttp.http.HttpProcessingError)
 
 
@@ -33,12 +39,14 @@ class Address:
     connect_timeout: float = 10
     first_token_timeout: float = 600
     silence_timeout: float = 300
+    headers: dict[str, str] = field(default_factory=dict)
 
 
 class Reader(ABC, Generic[Item]):
     """Turns the records of one answer into items. It does no I/O."""
 
     framer: type[Framer] = EventFramer
+    max_unread_mb = 32  # A whole answer is one record.
 
     def __init__(self) -> None:
         self.batch: list[Item] = []
@@ -61,10 +69,11 @@ class Reader(ABC, Generic[Item]):
         return batch
 
 
-def open_transport() -> httpx.AsyncBaseTransport:
-    """The connection pool of all engines. It is used without httpx's client, so no cookie or redirect is followed."""
+def open_transport(ca_file: Path | None) -> httpx.AsyncBaseTransport:
+    """A connection pool. It is used without httpx's client, so no cookie or redirect is followed."""
     # httpcore's own pool is quadratic in its connections. Idle ones go before the 5 s after which engines close them.
-    return AiohttpTransport(limits=httpx.Limits(max_connections=None, keepalive_expiry=3))
+    limits = httpx.Limits(max_connections=None, keepalive_expiry=3)
+    return AiohttpTransport(verify=ssl.create_default_context(cafile=ca_file) if ca_file else True, limits=limits)
 
 
 class Wire:
@@ -76,7 +85,11 @@ class Wire:
     @cached_property
     def _headers(self) -> dict[str, str]:
         headers = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "callgate"}
-        return headers | ({"authorization": f"Bearer {self._address.api_key}"} if self._address.api_key else {})
+        return (
+            headers
+            | ({"authorization": f"Bearer {self._address.api_key}"} if self._address.api_key else {})
+            | self._address.headers
+        )
 
     async def fetch(self, path: str, body: Json | None = None, *, patient: bool = False) -> Json:
         """One small object. It is empty if the engine has no such route."""
@@ -92,7 +105,7 @@ class Wire:
         try:
             async with asyncio.timeout(min(seconds, self._address.first_token_timeout)):
                 response = await self._send(path, body)
-                payload = await _payload(response, limit=None)
+                payload = await _payload(response, _MAX_DESCRIPTION_BYTES)
         except (*_BROKEN, TimeoutError) as error:
             raise self._named(self._unreachable(error)) from None
         if response.status_code not in (200, *NO_SUCH_ROUTE):
@@ -114,6 +127,7 @@ class Wire:
             framer, patience = reader.framer(), self._address.first_token_timeout
             if not response.is_closed:
                 chunks = cast(AsyncGenerator[bytes], aiter(cast(httpx.AsyncByteStream, response.stream)))
+            unread = 0  # Bytes that have given no item yet: a line without an end, or a call without a name.
             while chunks:
                 with deadline:
                     chunk = await anext(chunks, None)
@@ -121,8 +135,10 @@ class Wire:
                 if chunk is None:
                     break
                 if reader.batch and not reader.done:
-                    patience = self._address.silence_timeout
+                    patience, unread = self._address.silence_timeout, 0
                     yield reader.take()
+                elif (unread := unread + len(chunk)) > reader.max_unread_mb << 20:
+                    raise BackendError(f"it sent a line or a record of more than {reader.max_unread_mb} MB")
                 if progressed:  # Comments do not count: a stalled engine may well go on sending them.
                     deadline.reset(_CLOSE_WAIT if reader.done else _USAGE_WAIT if reader.finished else patience)
         except TimeoutError:
@@ -156,7 +172,7 @@ class Wire:
         request = httpx.Request(
             "GET" if body is None else "POST",
             self._urls[path],
-            headers=self._headers if reuse else self._headers | {"connection": "close"},
+            headers=TRACING.get({}) | self._headers | ({} if reuse else {"connection": "close"}),
             content=None if body is None else dumps(body),
             extensions={"timeout": {"connect": self._address.connect_timeout}},
         )
@@ -167,6 +183,9 @@ class Wire:
         return BackendUnavailableError(f"it cannot be reached at {self._address.url} ({str(error) or 'no answer'})")
 
     def _named(self, error: CallgateError) -> CallgateError:
+        for secret in (self._address.api_key or "", *(v.rpartition(" ")[2] for v in self._address.headers.values())):
+            if len(secret) >= _SHORTEST_SECRET:  # Some engines quote the key that they refuse.
+                error.message = error.message.replace(secret, "[secret]")
         error.message = f"Backend '{self._name}': {error.message}"
         return error
 
@@ -193,12 +212,12 @@ def _advance(framer: Framer, chunk: bytes | None, reader: Reader[Item]) -> bool:
     return bool(records)
 
 
-async def _payload(response: httpx.Response, limit: int | None) -> Any:
+async def _payload(response: httpx.Response, limit: int) -> Any:
     body = bytearray()
     try:
         async for chunk in cast(httpx.AsyncByteStream, response.stream):
             body += chunk
-            if limit and len(body) > limit:
+            if len(body) > limit:
                 break
     finally:
         await response.aclose()

@@ -1,8 +1,6 @@
 """The command `callgate`. Its imports are late, so that --help answers at once."""
 
-import gc
-import logging
-from contextlib import suppress
+import json
 from pathlib import Path
 
 import click
@@ -19,34 +17,37 @@ def main() -> None:
 @click.option("--upstream", metavar="URL", help="Serve every model of the engine at this address, with no file.")
 @click.option("--host", help="The address to listen on.  [default: 127.0.0.1]")
 @click.option("--port", type=click.IntRange(0, 65535), help="The port to listen on.  [default: 8400]")
-def serve(config: Path | None, upstream: str | None, host: str | None, port: int | None) -> None:
-    """Runs the gateway."""
+@click.option("--probe-port", type=int, help="A port for probes and metrics alone, on all addresses.")
+@click.option("--workers", type=int, help="The number of processes.  [default: 1]")
+@click.option("--open", is_flag=True, default=None, help="Allow an address other than loopback without API keys.")
+def serve(config: Path | None, upstream: str | None, **flags: object) -> None:
+    """Runs the gateway. CALLGATE_API_KEYS holds its API keys, unless the file does."""
     from backends.errors import CallgateError
-    from gateway.server import create_app, create_server, listen
-    from gateway.settings import SettingsError, load_settings, upstream_settings
-    from gateway.site import Site
+    from gateway.loading import Source
+    from gateway.server import listeners, run, start_app
+    from gateway.settings import SettingsError
 
     if config and upstream:
         raise click.UsageError("Give --config or --upstream, not both.")
-    file = config or Path("config.yaml")
-    if not (config or upstream or file.exists()):
+    file = None if upstream else config or Path("config.yaml")
+    if file and not (config or file.exists()):
         raise click.UsageError("There is no config.yaml here. Give --config FILE, or --upstream URL for one engine.")
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("callgate").setLevel(logging.INFO)
+    source = Source(file, upstream, {name: value for name, value in flags.items() if value is not None})
     try:
-        settings = upstream_settings(upstream) if upstream else load_settings(file)
-        site = Site(settings, file.parent)
+        settings = source.load()
+        sockets = listeners(settings.server)
+        app = start_app(source, settings)  # Also beside workers, so that a mistake is named before they start.
     except (SettingsError, CallgateError) as error:
         raise click.ClickException(str(error)) from None
-    host, port = host or settings.server.host, settings.server.port if port is None else port
-    try:
-        listener = listen(host, port)
-    except OSError as error:
-        raise click.ClickException(f"Cannot listen on {host} port {port}: {error.strerror}.") from None
-    models = ", ".join(settings.models) or "those that the engines list"
-    address = f"[{host}]" if ":" in host else host
-    click.echo(f"Models: {models}\nexport OPENAI_BASE_URL=http://{address}:{listener.getsockname()[1]}/v1", err=True)
-    server = create_server(create_app(site))
-    gc.freeze()  # What is loaded now stays, so collections need not walk through it.
-    with listener, suppress(KeyboardInterrupt):
-        server.run([listener])
+    models, host = ", ".join(settings.models) or "those that the engines list", settings.server.host
+    address = "127.0.0.1" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+    click.echo(f"Models: {models}\nexport OPENAI_BASE_URL=http://{address}:{sockets[0].getsockname()[1]}/v1", err=True)
+    run(app, source, settings, sockets)
+
+
+@main.command()
+def schema() -> None:
+    """Prints the JSON Schema of the configuration file."""
+    from gateway.settings import Settings
+
+    click.echo(json.dumps(Settings.model_json_schema(), indent=1, sort_keys=True))

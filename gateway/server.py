@@ -1,82 +1,156 @@
-"""The routes, and the server that runs them."""
+"""Sockets, processes and signals."""
 
 import asyncio
+import gc
+import logging
+import os
+import signal
 import socket
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import sys
+import tempfile
+from contextlib import suppress
+from functools import partial
+from typing import Any
 
 import uvicorn
-from prometheus_client import CONTENT_TYPE_LATEST
-from starlette.applications import Starlette
-from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
-from starlette.routing import Route
-from starlette.types import ASGIApp, Receive, Scope, Send
+from prometheus_client.multiprocess import mark_process_dead
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.supervisors import Multiprocess
 
-from gateway.apis.exchange import Exchange
-from gateway.apis.routes import dispatch
-from gateway.metrics import Metrics
-from gateway.site import Site
+from gateway.app import App
+from gateway.loading import Source
+from gateway.metrics import SHARED_FOLDER_VARIABLE
+from gateway.settings import ServerSettings, Settings, SettingsError
 
 # Longer than clients and load balancers keep an idle connection, so that none is closed as they reuse it.
 _KEEP_ALIVE = 75
+_MAX_HEAD_BYTES = 64 << 10
+_WORKER_PATIENCE = 30  # A worker that is busy with a large request is not dead.
 
 
-def create_app(site: Site) -> ASGIApp:
-    metrics, catalog = Metrics(), site.catalog
+class _BoundedHead(HttpToolsProtocol):
+    """uvicorn would keep headers of any size, and wait for them for ever, before anyone has shown a key."""
 
-    async def health(_: Request) -> Response:
-        return JSONResponse({"status": "ok"})
+    def __init__(self, patience: float, **options: Any) -> None:
+        super().__init__(**options)
+        self._patience, self._room = patience, _MAX_HEAD_BYTES
+        self._timer: asyncio.TimerHandle | None = None
 
-    async def readiness(_: Request) -> Response:
-        backends = await catalog.readiness()
-        ready = "ready" in backends.values()  # One engine that is down must not take the others out of service.
-        return JSONResponse({"status": "ready" if ready else "not ready", "backends": backends}, 200 if ready else 503)
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._expect_head()
 
-    async def page(_: Request) -> Response:
-        return Response(metrics.page(), headers={"content-type": CONTENT_TYPE_LATEST})
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stop_timer()
+        super().connection_lost(exc)
 
-    @asynccontextmanager
-    async def lifespan(_: Starlette) -> AsyncIterator[None]:
-        catalog.start()
-        yield
-        await site.close()
+    def data_received(self, data: bytes) -> None:
+        if self.cycle and self.cycle.response_complete:
+            self._expect_head()
+        while data and not self.transport.is_closing():
+            piece, data = data[: self._room], data[self._room :]
+            self._room -= len(piece)
+            super().data_received(piece)
+            if not self._room:
+                self.send_400_response(f"The headers are larger than {_MAX_HEAD_BYTES >> 10} KB.")
 
-    probes = {"/healthz": health, "/readyz": readiness, "/metrics": page}
-    router = Starlette(routes=[Route(*pair) for pair in probes.items()], lifespan=lifespan)
+    def on_headers_complete(self) -> None:
+        self._stop_timer()
+        self._room = _MAX_HEAD_BYTES
+        super().on_headers_complete()
 
-    async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        # An exchange handles its own errors, and starlette's layers would be resumed and wrapped around every chunk.
-        if scope["type"] != "http" or scope["path"] in probes:
-            await router(scope, receive, send)
-            return
-        exchange = Exchange(scope, receive, send, site)
-        metrics.in_flight += 1
-        try:
-            await exchange.serve(dispatch(exchange))
-        finally:
-            metrics.in_flight -= 1
-            seconds = asyncio.get_running_loop().time() - exchange.began
-            metrics.record(exchange.route, exchange.model, exchange.status, seconds, exchange.report)
+    def on_body(self, body: bytes) -> None:
+        self._room = _MAX_HEAD_BYTES
+        super().on_body(body)
 
+    def _expect_head(self) -> None:
+        self._timer = self._timer or self.loop.call_later(self._patience, self.transport.close)
+
+    def _stop_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+
+
+class _Workers(Multiprocess):
+    def handle_hup(self) -> None:
+        """uvicorn would restart them, which ends streams that outlast the drain."""
+        for process in self.processes:
+            if process.pid and process.is_ready():
+                os.kill(process.pid, signal.SIGHUP)
+
+    def keep_subprocess_alive(self) -> None:
+        before = {process.pid for process in self.processes}
+        super().keep_subprocess_alive()
+        for pid in before - {process.pid for process in self.processes}:
+            mark_process_dead(pid)  # type: ignore[no-untyped-call]
+
+    def join_all(self) -> None:
+        for listener in self.sockets:  # Or connections would wait in its queue while the workers drain.
+            listener.close()
+        super().join_all()
+
+
+def listen(host: str, port: int, patience: float) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=4096, dualstack_ipv6=host == "::")
+    except OSError as error:
+        raise SettingsError(f"Cannot listen on {host} port {port}: {error.strerror}.") from None
+    if hasattr(socket, "TCP_USER_TIMEOUT"):  # The kernel then drops a client that reads nothing for so long.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(patience * 1000))
+    return listener
+
+
+def listeners(settings: ServerSettings) -> list[socket.socket]:
+    """That of the API, and perhaps one for the probes."""
+    places = [(settings.host, settings.port)]
+    places += [(settings.probe_host, settings.probe_port)] if settings.probe_port else []
+    return [listen(*place, settings.client_timeout) for place in places]
+
+
+def configure(app: Any, settings: ServerSettings, **options: Any) -> uvicorn.Config:
+    return uvicorn.Config(
+        app,
+        http=partial(_BoundedHead, settings.client_timeout),  # type: ignore[arg-type]
+        interface="asgi3",
+        lifespan="on",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        backlog=4096,
+        timeout_keep_alive=_KEEP_ALIVE,
+        timeout_graceful_shutdown=settings.drain_timeout,
+        **options,
+    )
+
+
+def start_app(source: Source, settings: Settings) -> App:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("callgate").setLevel(logging.INFO)
+    requests = logging.getLogger("callgate.requests")
+    requests.handlers, requests.propagate = [logging.StreamHandler()], False
+    if sys.platform != "win32":
+        import resource
+
+        with suppress(ValueError, OSError):  # A stream takes two files, and the usual limit is 1,024.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    app = App(source, settings)
+    gc.freeze()  # What is loaded now stays, so collections need not walk through it.
     return app
 
 
-def listen(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    return socket.create_server((host, port), family=family, backlog=2048)
-
-
-def create_server(app: ASGIApp) -> uvicorn.Server:
-    return uvicorn.Server(
-        uvicorn.Config(
-            app,
-            lifespan="on",
-            ws="none",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            timeout_keep_alive=_KEEP_ALIVE,
-        )
-    )
+def run(app: App, source: Source, settings: Settings, sockets: list[socket.socket]) -> None:
+    """Until SIGTERM or SIGINT, and then until the open requests have ended."""
+    server = settings.server
+    if server.workers == 1:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # uvicorn raises it again after the drain.
+        with suppress(KeyboardInterrupt):
+            uvicorn.Server(configure(app, server)).run(sockets)
+        return
+    with tempfile.TemporaryDirectory(prefix="callgate-metrics-") as folder:
+        os.environ[SHARED_FOLDER_VARIABLE] = folder
+        options = {"factory": True, "workers": server.workers, "timeout_worker_healthcheck": _WORKER_PATIENCE}
+        _Workers(configure(partial(start_app, source, settings), server, **options), sockets).run()

@@ -1,15 +1,15 @@
-"""The configuration file: its fields, and errors that say where it is wrong."""
+"""The fields of the configuration."""
 
 import dataclasses
-import os
 import re
-from collections.abc import Hashable
+from difflib import get_close_matches
+from functools import lru_cache
+from ipaddress import ip_address
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Final, Literal, Self
 from urllib.parse import urlsplit
 
-import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from backends.transformers.options import EngineOptions
 from backends.wire import Address
@@ -18,9 +18,39 @@ from gateway.dialects.table import DIALECTS
 from gateway.turn.model import DEFAULT_HOLD, ToolMode
 
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+HeaderValue = Annotated[str, Field(pattern=r"^[ -~]*$")]
+Count = Annotated[int, Field(ge=1)]
 
+
+@lru_cache(maxsize=64)
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower().rstrip(".") == "localhost"
+
+
+def _keyword(given: Any) -> Any:
+    """So that `Ollama` and `llama.cpp` are understood."""
+    return re.sub(r"[\s._-]", "", given).lower() if isinstance(given, str) else given
+
+
+def _words(given: Any) -> Any:
+    """A list, or a text such as a variable's or a file's, which has commas or spaces between its words."""
+    texts = given if isinstance(given, list | tuple) else [given]
+    if not all(isinstance(text, str) for text in texts):  # YAML would have changed a number's digits.
+        raise ValueError("it must be text, so put it in quotes")
+    if not (words := " ".join(texts).replace(",", " ").split()) and texts:
+        raise ValueError("it is empty")
+    return words
+
+
+Keyword = BeforeValidator(_keyword)
+Words = Annotated[tuple[str, ...], BeforeValidator(_words, json_schema_input_type=str | list[str])]
+
+FIXED_AT_START: Final = {"host", "port", "probe_host", "probe_port", "workers", "client_timeout", "drain_timeout"}
+_FRAMING_HEADERS = {"content-length", "content-type", "transfer-encoding", "accept-encoding", "connection"}
 _ENGINE_KEYS = {field.name for field in dataclasses.fields(EngineOptions)}
-_VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 # The gateway acts on these itself, so a value that went past it to the engine would only confuse the two.
 _OWN_FIELDS = frozenset(
     {
@@ -47,13 +77,53 @@ class SettingsError(Exception):
 class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _known_and_given(cls, section: Any) -> Any:
+        """A key with nothing after it is as good as none."""
+        if not isinstance(section, dict):
+            return section
+        if unknown := next((str(key) for key in section if key not in cls.model_fields), None):
+            close = get_close_matches(unknown.lower(), cls.model_fields, 1)
+            hint = f"did you mean {close[0]}?" if close else f"choose from {', '.join(cls.model_fields)}"
+            raise ValueError(f"there is no key {unknown!r}; {hint}")
+        return {key: value for key, value in section.items() if value is not None}
+
 
 class ServerSettings(_Section):
-    host: str = "127.0.0.1"
+    host: Annotated[str, Field(min_length=1)] = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 8400
+    probe_host: Annotated[str, Field(min_length=1)] = "0.0.0.0"
+    probe_port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    api_keys: Words = ()
+    open: bool = False
+    allowed_hosts: Words = ()
+    workers: Count = 1
+    replicas: Count = 1
     hold: Annotated[int, Field(ge=0)] = DEFAULT_HOLD
     heartbeat: Seconds = 15
-    max_body_mb: Annotated[float, Field(gt=0)] = 64
+    max_body_mb: Annotated[float, Field(gt=0)] = 32
+    max_requests: Count = 4096
+    client_timeout: Annotated[float, Field(gt=0, le=86400)] = 120
+    drain_timeout: Annotated[int, Field(ge=0)] = 300
+    cooldown: Annotated[float, Field(ge=0)] = 30
+    log_requests: bool = True
+
+    @field_validator("allowed_hosts")
+    @classmethod
+    def _in_lower_case(cls, hosts: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(host.lower() for host in hosts)
+
+    @model_validator(mode="after")
+    def _is_safe(self) -> Self:
+        if not (self.api_keys or self.open or is_loopback(self.host)):
+            raise ValueError(
+                f"whoever can reach {self.host} could use the models. Set api_keys or CALLGATE_API_KEYS, "
+                "or allow that with `open: true` or --open"
+            )
+        if self.probe_port == self.port:
+            raise ValueError("probe_port must differ from port")
+        return self
 
 
 class StoreSettings(_Section):
@@ -61,11 +131,19 @@ class StoreSettings(_Section):
     max_mb: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 128
     max_hours: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 24
 
+    @field_validator("url", mode="before")
+    @classmethod
+    def _is_given(cls, url: Any) -> Any:
+        """It may come from a variable that is empty."""
+        return url.strip() or None if isinstance(url, str) else url
+
 
 class BackendSettings(_Section):
-    type: Literal["tgi", "ollama", "llamacpp", "openai", "transformers"] | None = None  # None: recognise it.
+    type: Annotated[Literal["tgi", "ollama", "llamacpp", "openai", "transformers"], Keyword] | None = None
     url: str | None = None
-    api_key: Annotated[str, Field(pattern=r"^[ -~]*$")] | None = None
+    api_key: HeaderValue | None = None
+    headers: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")], HeaderValue] = {}
+    ca_file: Path | None = None
     connect_timeout: Seconds = Address.connect_timeout
     first_token_timeout: Seconds = Address.first_token_timeout
     silence_timeout: Seconds = Address.silence_timeout
@@ -73,7 +151,7 @@ class BackendSettings(_Section):
     allow_image_urls: bool = False
     # Only for the bundled engine.
     device: Annotated[str, Field(pattern=r"^[a-z]+(:\d+)?$")] = EngineOptions.device
-    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    dtype: Annotated[Literal["auto", "float32", "bfloat16", "float16"], Keyword] = "auto"
     threads: Annotated[int, Field(ge=1)] | None = None
     cache_mb: Annotated[float, Field(ge=0, allow_inf_nan=False)] = EngineOptions.cache_mb
     max_queue: Annotated[int, Field(ge=0)] = EngineOptions.max_queue
@@ -83,6 +161,14 @@ class BackendSettings(_Section):
     @classmethod
     def _without_line_break(cls, key: Any) -> Any:
         return key.strip() if isinstance(key, str) else key
+
+    @field_validator("headers")
+    @classmethod
+    def _are_free(cls, headers: dict[str, str]) -> dict[str, str]:
+        headers = {name.lower(): value for name, value in headers.items()}
+        if own := sorted(_FRAMING_HEADERS & headers.keys()):
+            raise ValueError(f"the gateway sets {own[0]} itself")
+        return headers
 
     @field_validator("url")
     @classmethod
@@ -112,13 +198,15 @@ class BackendSettings(_Section):
     @property
     def address(self) -> Address:
         timeouts = self.connect_timeout, self.first_token_timeout, self.silence_timeout
-        return Address(self.url or "", self.api_key, *timeouts)
+        return Address(self.url or "", self.api_key, *timeouts, self.headers)
 
 
-class ModelSettings(_Section):
+class Placement(_Section):
+    """A model on one backend."""
+
     backend: str
     model: str | None = None  # None: the name that clients send.
-    tool_mode: ToolMode = "auto"
+    tool_mode: Annotated[ToolMode, Keyword] = "auto"
     dialect: str | None = None
     chat_template: Path | None = None
     call_temperature: Annotated[float, Field(ge=0, le=2)] | None = None
@@ -137,6 +225,25 @@ class ModelSettings(_Section):
         return defaults
 
 
+def _placement(given: Any) -> Any:
+    return {"backend": given} if isinstance(given, str) else given
+
+
+class ModelSettings(Placement):
+    fallbacks: list[Annotated[Placement, BeforeValidator(_placement, json_schema_input_type=str | Placement)]] = []
+
+    def lineup(self) -> list[Placement]:
+        """A fallback has every key that it does not set, except that another model has a syntax of its own."""
+        placements: list[Placement] = [self]
+        for fallback in self.fallbacks:
+            own = fallback.model_dump(include=fallback.model_fields_set)
+            is_same = fallback.model in (None, self.model)
+            placements.append(
+                self.model_copy(update=own if is_same else {"dialect": None, "chat_template": None} | own)
+            )
+        return placements
+
+
 class Settings(_Section):
     server: ServerSettings = ServerSettings()
     store: StoreSettings = StoreSettings()
@@ -149,9 +256,15 @@ class Settings(_Section):
         """The user's own come first, and replace built-in ones of the same name."""
         return self.dialects | {name: row for name, row in DIALECTS.items() if name not in self.dialects}
 
+    @property
+    def files(self) -> list[Path]:
+        templates = [placement.chat_template for model in self.models.values() for placement in model.lineup()]
+        return [file for file in (*templates, *(backend.ca_file for backend in self.backends.values())) if file]
+
     @model_validator(mode="after")
     def _refers_to_what_exists(self) -> Self:
-        for name, model in self.models.items():
+        placements = {f"{name}.fallbacks.{n}": f for name, m in self.models.items() for n, f in enumerate(m.fallbacks)}
+        for name, model in (*self.models.items(), *placements.items()):
             for field, value, known in (
                 ("backend", model.backend, self.backends),
                 ("dialect", model.dialect, self.rows),
@@ -161,71 +274,9 @@ class Settings(_Section):
         for name, backend in self.backends.items():
             if backend.type == "transformers" and not self.models:
                 raise ValueError(f"backends.{name}: the bundled engine needs a model under `models`")
+            if backend.type == "transformers" and self.server.workers > 1:
+                raise ValueError(f"backends.{name}: each worker would load the models, so server.workers must be 1")
         for name, row in self.dialects.items():
             if not row.forms:
                 raise ValueError(f"dialects.{name}.forms: a dialect needs at least one")
         return self
-
-
-class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        """YAML lets a repeated key replace the first in silence, and with it a whole model."""
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        problem=f"the key {key.value!r} is repeated", problem_mark=key.start_mark
-                    )
-                seen.add(key.value)
-                key.tag = "tag:yaml.org,2002:str"  # A model may be named `3.10` or `on`.
-        return super().construct_mapping(node, deep)
-
-
-def load_settings(file: Path) -> Settings:
-    try:
-        with file.open("rb") as stream:
-            document = yaml.load(stream, _Loader)
-    except OSError as error:
-        raise SettingsError(f"Cannot read {file}: {error.strerror}.") from None
-    except yaml.MarkedYAMLError as error:  # Its own text quotes the line, which may hold a key.
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise SettingsError(f"{file} is not valid YAML in line {line}: {error.problem}.") from None
-    except yaml.YAMLError as error:
-        raise SettingsError(f"{file} is not valid YAML: {error}") from None
-    if not isinstance(document, dict):
-        raise SettingsError(f"{file} must be a mapping with the key `backends`.")
-    # In a dialect's marker, `${name}` is a dollar sign before a hole.
-    sections = {key: value if key == "dialects" else _expanded(value) for key, value in document.items()}
-    return _validated({key: value for key, value in sections.items() if value is not None}, str(file))
-
-
-def upstream_settings(url: str) -> Settings:
-    return _validated({"backends": {"upstream": {"url": url}}}, "--upstream")
-
-
-def _expanded(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _expanded(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_expanded(item) for item in value]
-    return _VARIABLE.sub(_from_environment, value) if isinstance(value, str) else value
-
-
-def _from_environment(reference: re.Match[str]) -> str:
-    name, default = reference.groups()
-    if default is None and name not in os.environ:
-        raise SettingsError(f"The configuration uses the environment variable {name}, which is not set.")
-    return os.environ.get(name) or default or ""
-
-
-def _validated(document: dict[str, Any], origin: str) -> Settings:
-    try:
-        return Settings.model_validate(document)
-    except ValidationError as error:
-        lines = []
-        for fault in error.errors(include_url=False):
-            place, message = ".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")
-            message = "there is no such key" if fault["type"] == "extra_forbidden" else message
-            lines.append(f"  {place}: {message}" if place else f"  {message}")
-        raise SettingsError("\n".join([f"{origin} has a mistake:", *lines])) from None

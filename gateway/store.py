@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from backends.errors import CallgateError
-from gateway.settings import StoreSettings
+from gateway.settings import Settings, SettingsError, StoreSettings
 
 _WAIT = 3.0
 _ENTRY_BYTES = 300  # What Python spends on an entry beside its value.
@@ -36,6 +36,9 @@ class Store(ABC):
 
     @abstractmethod
     async def delete(self, key: str) -> bool: ...
+
+    def trim(self) -> None:  # noqa: B027
+        """Lets go of what has expired."""
 
     async def close(self) -> None:  # noqa: B027
         pass
@@ -133,3 +136,19 @@ class RedisStore(Store):
             raise StoreError(
                 f"The store of responses at {self._address} (store.url) has failed ({type(error).__name__})."
             ) from None
+
+
+def open_store(settings: Settings, previous: Store | None) -> Store:
+    """`previous`: that of the configuration before a reload."""
+    own = settings.store
+    if own.url:
+        try:
+            return RedisStore(own.url, own)
+        except ValueError:  # Its text can quote the password.
+            raise SettingsError("store.url: it must be an address such as redis://:PASSWORD@host:6379/0") from None
+    if max(settings.server.workers, settings.server.replicas) > 1:
+        return NoStore(own)
+    if type(previous) is not MemoryStore:
+        return MemoryStore(own)
+    previous.settings = own
+    return previous

@@ -7,7 +7,8 @@ import pytest
 from gateway.dialects.dialect import Dialect, Form
 from gateway.dialects.syntax import Syntax
 from gateway.dialects.table import DIALECTS
-from gateway.settings import BackendSettings, ModelSettings, ServerSettings, StoreSettings, load_settings
+from gateway.loading import Source
+from gateway.settings import BackendSettings, ModelSettings, ServerSettings, StoreSettings
 from tests.support.manual import page
 from tests.support.reading import read, tool
 
@@ -46,7 +47,7 @@ def test_every_key_is_documented(name, heading, section):
 
 def test_the_examples_work(tmp_path):
     (file := tmp_path / "config.yaml").write_text(example("configuration") + example("dialects"))
-    syntax = Syntax(load_settings(file).dialects["mine"])
+    syntax = Syntax(Source(file).load().dialects["mine"])
     text = "<plan>Look.</plan>" + re.search(r"reads `(<use.*?)`", page("dialects"))[1]
     result = read(text, [tool("search", query="string")], syntax)
     assert (result.reasoning, result.calls) == ("Look.", [("search", {"query": "tides"})])

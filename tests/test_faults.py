@@ -93,7 +93,7 @@ def test_a_client_that_leaves_stops_the_engine(pair, pieces, fields):
     body = json.dumps(client.body(**fields)).encode()
     with socket.create_connection(("127.0.0.1", int(client.url.rpartition(":")[2]))) as connection:
         connection.sendall(
-            b"POST /v1/chat/completions HTTP/1.1\r\nhost: x\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body)
+            b"POST /v1/chat/completions HTTP/1.1\r\nhost: localhost\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body)
         )
         assert reached.wait(10)
     assert engine.hung_up.wait(10)

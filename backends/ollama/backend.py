@@ -67,6 +67,10 @@ class OllamaBackend(RemoteBackend):
             added_bos=tokens.get("bos_token", "") if _adds_bos(facts) else "",
         )
 
+    async def _identity(self, model: str) -> object:
+        listed = (await self._wire.fetch("/api/tags")).get("models") or ()
+        return [entry.get("digest") for entry in listed if entry.get("name") in (model, f"{model}:latest")]
+
     async def generate(self, generation: Generation) -> AsyncGenerator[list[Event]]:
         info = await self._info(generation.model)
         if generation.prompt is None:

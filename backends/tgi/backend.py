@@ -39,11 +39,13 @@ class TgiBackend(RemoteBackend):
         info = await self._info()
         server = Server.from_info(info)
         template, tokens = await chat_template(info["model_id"], info.get("model_sha"))
+        is_text_only = info.get("model_pipeline_tag") == "text-generation"
         return _TgiInfo(
             tools="lossy",  # One call at most, no text beside it, and no newline in an argument.
             tool_history=False,
             raw=True,  # Without `schemas`: its grammar would change every argument that needs a line break.
-            vision=False if info.get("model_pipeline_tag") == "text-generation" else None,
+            vision=False if is_text_only else None,
+            fetches=() if is_text_only else ("![](",),
             context=server.max_total_tokens,
             formats=frozenset({"json_schema"} if server.version >= (2, 1) else ()),
             options=_OPTIONS,
@@ -51,6 +53,9 @@ class TgiBackend(RemoteBackend):
             template_tokens=tokens,
             server=server,
         )
+
+    async def _identity(self, model: str) -> object:
+        return await self._wire.fetch("/info")
 
     async def guess_template_tokens(self, model: str) -> dict[str, str]:
         """Without the Hub, its own rendering shows what starts a prompt and what ends an answer."""

@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from contextlib import aclosing
 from dataclasses import dataclass, field
+from functools import partial
 
 from backends.errors import CallgateError
 from backends.events import Arguments, CallEnd, CallStart, Event, Finish, Logprobs, Reasoning, Text, Usage
 from backends.jsontext import Json, dumps
 from gateway.apis.exchange import Exchange
 from gateway.turn.counting import count_tokens, estimate_prompt, estimate_text
-from gateway.turn.model import Model
+from gateway.turn.lineup import Lineup
 from gateway.turn.request import Request
 from gateway.turn.run import run
 
@@ -120,9 +121,10 @@ class BlockWriter(ABC):
     def body(self) -> Json: ...
 
 
-async def write_turn(exchange: Exchange, model: Model, writer: BlockWriter) -> None:
+async def write_turn(exchange: Exchange, lineup: Lineup, writer: BlockWriter) -> None:
     exchange.watch(writer if writer.turn.stream else None)
-    async with aclosing(run(writer.turn, model, exchange.report)) as batches:
+    work = partial(run, writer.turn, report=exchange.report)
+    async with aclosing(lineup.serve(work, exchange.report, streams=writer.turn.stream)) as batches:
         async for events in batches:
             if data := writer.add(events):
                 await exchange.stream(data)
@@ -135,8 +137,9 @@ async def end_turn(exchange: Exchange, writer: BlockWriter) -> None:
         await exchange.answer(dumps(writer.body()))
 
 
-async def answer_count(exchange: Exchange, model: Model, turn: Request, fields: Json) -> None:
+async def answer_count(exchange: Exchange, lineup: Lineup, turn: Request, fields: Json) -> None:
     exchange.watch(None)
-    exact = await count_tokens(turn, model, exchange.report)
+    work = partial(count_tokens, turn, report=exchange.report)
+    exact = sum([batch[0] async for batch in lineup.serve(work, exchange.report, streams=False)])
     exchange.add_header(b"x-callgate-count", b"exact" if exact else b"estimate")
     await exchange.answer(dumps(fields | {"input_tokens": exact or estimate_prompt(turn)}))

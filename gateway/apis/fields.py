@@ -7,6 +7,7 @@ from pydantic import Field
 from typing_extensions import TypedDict  # pydantic refuses the standard one before Python 3.12.
 
 from backends.jsontext import Json
+from gateway.apis.limits import check_sizes
 from gateway.apis.validation import invalid
 
 MAX_STOPS: Final = 64
@@ -50,4 +51,5 @@ def json_format(described: Json, param: str) -> Json:
         return {"type": "json_object"}
     if not isinstance(described["schema"], dict):
         raise invalid(f"{param}.schema", "it must be an object")
+    check_sizes([described["schema"]], f"{param}.schema")
     return {"type": "json_schema", "json_schema": described}

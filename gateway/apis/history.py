@@ -58,14 +58,15 @@ def image_part(url: str, detail: str | None = None) -> Part:
 def read_messages(given: list[ChatMessage], image_urls: list[str]) -> list[Message]:
     messages: list[Message] = []
     names: dict[str, str] = {}
-    unanswered: list[str] = []  # The ids of the last calls, for results that give none.
+    unanswered: dict[str, None] = {}  # The ids of the last calls, for results that give none.
     for index, entry in enumerate(given):
         role, content = entry["role"], entry.get("content") or entry.get("refusal") or ""
         text = content if isinstance(content, str) else _content(content, f"messages[{index}].content", image_urls)
         if role == "tool" or role == "function":
             stated = entry.get("tool_call_id")
-            call_id = str(stated) if stated is not None else unanswered[0] if unanswered else _made_up_id(index, 0)
-            unanswered = [other for other in unanswered if other != call_id] if stated is None else unanswered
+            call_id = (
+                str(stated) if stated is not None else unanswered.popitem()[0] if unanswered else _made_up_id(index, 0)
+            )
             message: Message = {"role": "tool", "content": text, "tool_call_id": call_id}
             name = names.get(call_id) or entry.get("name")
         else:
@@ -76,7 +77,7 @@ def read_messages(given: list[ChatMessage], image_urls: list[str]) -> list[Messa
             if isinstance(reasoning := entry.get("reasoning_content") or entry.get("reasoning"), str):
                 message["reasoning_content"] = reasoning
             if calls := _calls(entry, index):
-                message["tool_calls"], unanswered = calls, [call["id"] for call in calls]
+                message["tool_calls"], unanswered = calls, dict.fromkeys(call["id"] for call in reversed(calls))
                 names.update((call["id"], call["function"]["name"]) for call in calls)
         messages.append(message)
     return _with_images_after_results(messages) if image_urls else messages

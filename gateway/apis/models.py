@@ -19,8 +19,8 @@ async def list_models(exchange: Exchange) -> None:
 
 
 async def show_model(exchange: Exchange) -> None:
-    model = await exchange.find(exchange.subject)
-    await exchange.answer(dumps(_entry(exchange, model.name, model.backend.name)))
+    lineup = await exchange.find(exchange.subject)
+    await exchange.answer(dumps(_entry(exchange, lineup.name, lineup.members[0].backend)))
 
 
 def _entry(exchange: Exchange, name: str, owner: str) -> Json:

@@ -1,11 +1,16 @@
 """POST /v1/embeddings and /v1/completions, which go to the engine with only the model's name changed."""
 
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from functools import partial
 
 from backends.backend import RelayRoute
-from backends.jsontext import dumps
+from backends.jsontext import Json, dumps, dumps_text
 from gateway.apis.exchange import Exchange
+from gateway.apis.limits import refuse_addresses
 from gateway.apis.validation import invalid, parse_object
+from gateway.turn.model import Model
+from gateway.turn.report import Report
 
 _DEFINED = {
     "embeddings": frozenset({"input", "encoding_format", "dimensions", "user"}),
@@ -25,17 +30,28 @@ async def relay(route: RelayRoute, exchange: Exchange) -> None:
         raise invalid("model", "field required")
     if route == "embeddings":
         given.pop("stream", None)
-    model = await exchange.find(name)
+    lineup, streams = await exchange.find(name), bool(given.get("stream"))
     exchange.watch(None)
-    body = {key: value for key, value in given.items() if key in _DEFINED[route]}
-    body |= model.passed_on(given, await model.backend.describe(model.engine_name))
-    exchange.report.dropped = given.keys() - body.keys()
-    async with aclosing(model.backend.relay(route, body | {"model": model.engine_name})) as batches:
+    work = partial(_relayed, route, given, report=exchange.report)
+    async with aclosing(lineup.serve(work, exchange.report, streams=streams)) as batches:
         async for batch in batches:
-            answers = [dumps(answer | {"model": model.name}) for answer in batch]
-            if answers and body.get("stream"):
+            answers = [dumps(answer | {"model": lineup.name}) for answer in batch]
+            if answers and streams:
                 await exchange.stream(b"".join(b"data: %b\n\n" % answer for answer in answers))
             elif answers:
                 await exchange.answer(answers[0])
-    if body.get("stream"):
+    if streams:
         await exchange.stream(b"data: [DONE]\n\n", last=True)
+
+
+async def _relayed(route: RelayRoute, given: Json, model: Model, report: Report) -> AsyncGenerator[list[Json]]:
+    info = await model.backend.describe(model.engine_name)
+    body = {key: value for key, value in given.items() if key in _DEFINED[route]} | model.passed_on(given, info)
+    report.dropped = given.keys() - body.keys()
+    if not model.allows_image_urls:
+        refuse_addresses(body, model.backend.name)
+        if sign := next((sign for sign in info.fetches if sign in dumps_text(body)), None):
+            raise invalid("prompt", f"the engine would fetch the address after {sign!r}, which needs allow_image_urls")
+    async with aclosing(model.backend.relay(route, body | {"model": model.engine_name})) as batches:
+        async for batch in batches:
+            yield batch

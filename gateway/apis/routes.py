@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from backends.errors import CallgateError
+from gateway.apis.access import admit
 from gateway.apis.chat.endpoint import chat_completions
 from gateway.apis.exchange import Exchange
 from gateway.apis.messages.endpoint import count_message, create_message
@@ -32,11 +33,15 @@ async def dispatch(exchange: Exchange) -> None:
     if route not in _ROUTES:
         *start, exchange.subject = path.split("/", 3)
         route = "/".join(start) + "/*"
-    if route not in _ROUTES or (route == "/v1/responses/*" and "/" in exchange.subject):
+    is_known = route in _ROUTES and not (route == "/v1/responses/*" and "/" in exchange.subject)
+    exchange.route = route if is_known else ""
+    exchange.key = admit(exchange.headers, exchange.site)
+    exchange.claim(1)
+    if not is_known:
         hint = "" if path.startswith("/v1/") else " The base URL ends in /v1."
         hint = " For Anthropic's SDK, the base URL has no /v1." if path.startswith("/v1/v1/") else hint
         raise CallgateError(f"There is no route {exchange.method} {exchange.path[:200]}.{hint}", status=404)
-    exchange.route, handlers = route, _ROUTES[route]
+    handlers = _ROUTES[route]
     if exchange.method not in handlers:
         exchange.add_header(b"allow", ", ".join(handlers).encode())
         raise CallgateError(f"{route} takes {' or '.join(handlers)}, not {exchange.method}.", status=405)

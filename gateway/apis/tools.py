@@ -7,6 +7,7 @@ from typing_extensions import TypedDict
 
 from backends.generation import Tool, ToolChoice
 from gateway.apis.fields import Name
+from gateway.apis.limits import check_sizes
 from gateway.apis.validation import invalid
 from gateway.turn.request import Request
 
@@ -28,6 +29,7 @@ def read_tools(functions: list[DeclaredFunction], param: str) -> list[Tool]:
         tool = Tool(function["name"], function.get("description") or "", schema, bool(function.get("strict")))
         if tools.setdefault(tool.name, tool) is not tool and tools[tool.name] != tool:
             raise invalid(f"{param}[{index}]", f"another tool is also named '{tool.name}'")
+    check_sizes([tool.parameters for tool in tools.values()], param)
     return list(tools.values())
 
 

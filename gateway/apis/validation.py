@@ -6,14 +6,22 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from backends.errors import InvalidRequestError
-from backends.jsontext import Json, loads
+from backends.jsontext import Json, NestingError, dumps, loads
 
 Valid = TypeVar("Valid")
 
+MAX_VALUES = 1_000_000
+
 
 def parse_object(body: bytes) -> Json:
+    # Parsed, a body of tiny values takes thirty times its size.
+    if len(body) > MAX_VALUES and sum(map(body.count, b",[{")) > MAX_VALUES:
+        raise InvalidRequestError(f"The body has more than {MAX_VALUES:,} commas and brackets.", status=413)
     try:
         parsed = loads(body)
+        dumps(parsed)  # The quickest test of its depth.
+    except NestingError as error:
+        raise InvalidRequestError(f"The body is refused: {error}.") from None
     except ValueError as error:
         raise InvalidRequestError(f"The body is not JSON: {error}.") from None
     if not isinstance(parsed, dict):
@@ -32,7 +40,7 @@ def validated(shape: type[Valid], body: Json, place: str = "") -> Valid:
         valid: Valid = _adapter(shape).validate_python(body)  # type: ignore[arg-type]
     except ValidationError as error:
         # Each branch of a union reports a fault. The deepest is that of the branch which the client meant.
-        fault = max(error.errors(include_url=False), key=lambda fault: len(fault["loc"]))
+        fault = max(error.errors(include_url=False), key=lambda f: (len(f["loc"]), not f["type"].endswith("_type")))
         param = _path(body, fault["loc"], missing=fault["type"] == "missing")
         raise invalid(f"{place}.{param}".strip("."), fault["msg"]) from None
     return valid

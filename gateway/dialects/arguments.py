@@ -1,5 +1,6 @@
 """A call's arguments as strict JSON of the declared types, written out as they arrive."""
 
+from backends.events import Repair
 from backends.lexer import CLOSE, COMMA, KEY, OPEN, SCALAR, STRING_END, Lexer, StringDecoder, Token, key_of
 from gateway.dialects.shapes import Shape, read_as, type_of
 
@@ -15,6 +16,11 @@ class ObjectLexer:
         self._depth: int | None = None
         self._inner: ArgumentsText | None = None  # The object was encoded twice.
         self._strings = StringDecoder()
+
+    def repairs(self, lexer: Lexer) -> set[Repair]:
+        """`lexer`: the one whose tokens it was given."""
+        kinds: set[Repair] = {"syntax"} if lexer.mended else set()
+        return {"encoding", *kinds, *self._inner.repairs} if self._inner else kinds
 
     def push(self, tokens: list[Token]) -> list[Token]:
         """Takes the value's tokens, at any depth, and gives the object's."""
@@ -56,6 +62,10 @@ class ArgumentsText:
     def failed(self) -> bool:
         return self.lexer.failed or self._object.failed or self._trailing_junk
 
+    @property
+    def repairs(self) -> set[Repair]:
+        return self._object.repairs(self.lexer)
+
     def feed(self, text: str) -> list[Token]:
         self.is_blank = self.is_blank and not text.strip()
         tokens = self.lexer.feed(text)
@@ -69,6 +79,7 @@ class TypedWriter:
 
     def __init__(self, shape: Shape) -> None:
         self.keys: list[str] = []  # Of the outermost object.
+        self.has_converted = False
         self._shape = shape  # Of the next value.
         self._containers: list[tuple[Shape, int | None]] = []  # With the index of an array's current item.
         self._in_string = False
@@ -112,11 +123,13 @@ class TypedWriter:
         types, found = self._shape.types, type_of(token)
         if "string" not in types or found == "null" or found in types or read_as(token[1], types):
             return token[1]
+        self.has_converted = True
         return f'"{token[1]}"'
 
     def _convert(self, string: str, out: list[str]) -> None:
         self._held = None
         if tokens := read_as(StringDecoder().decode(STRING_END, string), self._shape.types):
+            self.has_converted = True
             TypedWriter(self._shape).write(tokens, out)
         else:
             out.append(string)

@@ -48,6 +48,7 @@ class Output:
         self.pass_on(draft)
         self._started, self.after_call = None, end is not End.BROKEN
         ending = CallEnd(closed=not at_end, readable=end in (End.CLOSED, End.OPEN), source=source)
+        ending.repairs = frozenset(draft.repairs)
         if self._engine_is_open:
             self._waiting.append(ending)
             return

@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from backends.backend import ModelInfo
-from backends.events import Event, Finish, Usage
+from backends.errors import BackendError
+from backends.events import Event, Finish, Logprobs, Usage
 from backends.generation import Generation
 from gateway.dialects.scanner import Scanner
 from gateway.prompts.escapes import Unescaper
@@ -11,6 +12,10 @@ from gateway.turn.gate import Gate
 from gateway.turn.plan import Plan
 from gateway.turn.request import Request
 from gateway.turn.steering import Steering
+
+# Whatever is held, by the scanner, the gate or a writer, is part of the answer. So this bounds all of them.
+MAX_ANSWER_CHARACTERS = 8 << 20
+_LOGPROB_WEIGHT = 64
 
 
 class Attempt:
@@ -23,6 +28,7 @@ class Attempt:
         self.finish: Finish | None = None
         self.usage: Usage | None = None  # Of all its requests.
         self._unescaper = Unescaper(escaped) if escaped else None
+        self._size = 0
         self._earlier: Usage | None = None
 
     def next_generation(self) -> Generation:
@@ -34,11 +40,18 @@ class Attempt:
             generation.max_tokens -= self.usage.completion
         return generation
 
-    def feed(self, batch: list[Event]) -> list[Event]:
-        """The client's events, up to the finish, which `close` passes to the gate."""
+    def read(self, batch: list[Event]) -> list[Event]:
+        """The events for `judge`, up to the finish, which `close` passes to the gate."""
         reader = self.reader
         assert reader
         self.has_begun = True
+        for event in batch:
+            self._size += (
+                len(event.tokens) * _LOGPROB_WEIGHT if type(event) is Logprobs else len(getattr(event, "text", "."))
+            )
+        if self._size > MAX_ANSWER_CHARACTERS:
+            limit = f"{MAX_ANSWER_CHARACTERS:,} characters"
+            raise BackendError(f"The model's answer is longer than {limit}.", code="answer_too_long")
         if batch and (type(batch[0]) is Usage or type(batch[-1]) is Finish):
             batch = self._counted(batch)
         events = reader.feed(batch)
@@ -51,6 +64,12 @@ class Attempt:
         if events and type(last := events[-1]) is Finish:
             self.finish, self.interrupts = last, True
             events.pop()
+        return events
+
+    def judge(self, events: list[Event]) -> list[Event]:
+        """The client's events."""
+        reader = self.reader
+        assert reader
         events = self.gate.feed(events, saw_text=reader.saw_text)
         # An engine that knows the stop strings ends by itself. On a chat route, only its end has the usage.
         is_stopped = self.gate.stopped and (type(reader) is Steering or not self.plan.generation.stop)

@@ -1,6 +1,6 @@
 """What may become a call, while the gate reads it."""
 
-from backends.events import CallEnd
+from backends.events import CallEnd, Repair
 from backends.generation import Tool
 from backends.jsontext import dumps_text, loads_exact
 from gateway.dialects.arguments import ArgumentsText, TypedWriter
@@ -16,6 +16,7 @@ class Candidate:
         self._written: list[str] = []
         self._repaired: list[str] = []
         self._taken, self._withheld = 0, ""
+        self._lacked_closer = False
         self._text = ArgumentsText()
         self._writer = TypedWriter(Shape(tool.parameters if tool else {}))
 
@@ -52,6 +53,7 @@ class Candidate:
         if text.is_blank:
             self._repair("{}")
         elif text.lexer.after_value and text.lexer.depth == 1:
+            self._lacked_closer = True
             self._repair("}")
         elif "".join(self._written).strip() in ("null", "None"):
             self._repair(" ")
@@ -63,6 +65,16 @@ class Candidate:
     @property
     def arguments(self) -> str:
         return "".join(self._repaired)
+
+    @property
+    def repairs(self) -> set[Repair]:
+        assert self.end
+        kinds = self._text.repairs | self.end.repairs
+        if self._lacked_closer or not self.end.closed:
+            kinds.add("closer")
+        if self._writer.has_converted:
+            kinds.add("type")
+        return kinds
 
     def as_text(self) -> str:
         """What the model wrote, or the nearest thing to it if the engine has parsed that away."""

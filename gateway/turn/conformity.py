@@ -1,18 +1,16 @@
 """Checks a model's JSON against a client's schema, and words what is wrong for the model and for the client."""
 
-import json
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NoReturn, Self
-
-import jsonschema_rs
+from typing import Self
 
 from backends.errors import InvalidRequestError, UnmetError
-from backends.jsontext import Json, dumps
+from backends.jsontext import Json, dumps_text
+from gateway.turn.confinement import TOO_COSTLY, aside, confined_faults, is_risky
 from gateway.turn.request import Request
+from gateway.turn.validator import compiled, fault
 
-_MAX_FAULT = 400
-_MAX_BACKTRACKING = 100_000  # Only patterns with look-around or back-references backtrack at all.
+_compiled = lru_cache(maxsize=256)(compiled)
 
 
 @dataclass(frozen=True)
@@ -51,42 +49,30 @@ def format_schema(response_format: Json) -> Json:
     return dict(response_format["json_schema"]["schema"]) if "json_schema" in response_format else {"type": "object"}
 
 
-def check_schemas(request: Request) -> None:
-    """Refuses a schema that nothing could be checked against, before the model has spent any time."""
-    schemas = [(f"The strict tool '{t.name}'", "tools", t.parameters) for t in request.callable_tools if t.strict]
+async def check_schemas(request: Request) -> bool:
+    """Refuses a schema that nothing could be checked against, before the model has spent any time.
+
+    True if one is risky. `fault_of` may then block, and is to be run through `aside`.
+    """
+    owners = {
+        dumps_text(t.parameters): (f"The strict tool '{t.name}'", "tools") for t in request.callable_tools if t.strict
+    }
     if request.response_format:
-        schemas.append(("response_format", "response_format", format_schema(request.response_format)))
-    for owner, param, schema in schemas:
-        try:
-            _validator(dumps(schema))
-        except (jsonschema_rs.ValidationError, jsonschema_rs.ReferencingError, ValueError) as error:
-            cause = str(error).partition("\n")[0][:_MAX_FAULT]
-            raise InvalidRequestError(f"{owner} has an invalid schema: {cause}", param=param) from None
+        owners[dumps_text(format_schema(request.response_format))] = "response_format", "response_format"
+    risky = [schema for schema in owners if is_risky(schema)]
+    causes = {schema: fault(_compiled(schema), None) for schema in owners.keys() - risky}
+    if risky:
+        if (found := await aside(confined_faults, risky, None)) is None:
+            message = f"A strict schema or response_format has patterns that are too large: {TOO_COSTLY}."
+            raise InvalidRequestError(message, param=owners[risky[0]][1])
+        causes |= zip(risky, found, strict=True)
+    for schema, (owner, param) in owners.items():
+        if causes[schema]:
+            raise InvalidRequestError(f"{owner} has an invalid schema: {causes[schema]}", param=param)
+    return bool(risky)
 
 
 def fault_of(text: str, schema: Json) -> str | None:
-    try:
-        value = json.loads(text, parse_constant=_refuse)  # Not orjson, which rounds long integers.
-        error = next(iter(_validator(dumps(schema)).iter_errors(value)), None)
-    except (ValueError, RecursionError):
-        return "it is not JSON"
-    if error is None:
-        return None
-    message = error.message
-    if len(message) > _MAX_FAULT:  # It quotes the value first, and names the rule last.
-        message = f"{message[: _MAX_FAULT // 2]} ... {message[-_MAX_FAULT // 2 :]}"
-    return f"at /{'/'.join(map(str, error.instance_path))}, {message}" if error.instance_path else message
-
-
-def _refuse(what: str) -> NoReturn:
-    raise ValueError(f"{what} is not allowed here")
-
-
-@lru_cache(maxsize=1024)
-def _validator(schema: bytes) -> Any:
-    return jsonschema_rs.validator_for(
-        json.loads(schema),
-        validate_formats=True,
-        retriever=_refuse,  # Nothing that a client names is fetched.
-        pattern_options=jsonschema_rs.FancyRegexOptions(backtrack_limit=_MAX_BACKTRACKING),
-    )
+    if is_risky(written := dumps_text(schema)):
+        return (confined_faults([written], text) or [TOO_COSTLY])[0]
+    return fault(_compiled(written), text)

@@ -37,6 +37,7 @@ class Gate:
         self.failure: CallgateError | None = None
         self.miss: Miss | None = None
         self.outcomes: Counter[str] = Counter()  # What became of each thing that looked like a call.
+        self.repairs: list[str] = []  # Of the calls that were delivered.
         self._usage: Usage | None = None
         self._request, self._tools = request, request.callable_by_name
         self._hold, self._max_tokens, self._context = hold, max_tokens, context
@@ -166,6 +167,7 @@ class Gate:
             self._delivered.append(call)
             self._unpaired.setdefault((call.name, call.from_text), []).append(call)
             self.outcomes["delivered"] += 1
+            self.repairs += sorted(call.repairs)
 
     def _is_echo(self, call: Candidate) -> bool:
         """Some engines send a call and also leave it in the text."""

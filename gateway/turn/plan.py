@@ -46,10 +46,10 @@ def choose_route(request: Request, model: Model, info: ModelInfo, finding: Findi
     return "native" if is_native else "chat"
 
 
-def turn_markers(info: ModelInfo, finding: Finding | None) -> tuple[str, ...]:
+def turn_markers(info: ModelInfo, finding: Finding | None, model: Model) -> tuple[str, ...]:
     learned = finding.turn_markers if finding and finding.layout else TURN_MARKERS
     tags = (text for text in (*info.stops, *info.template_tokens.values()) if len(text) > 2 and text[0] in "<[")
-    return (*learned, *tags)
+    return (*learned, *tags, *(() if model.allows_image_urls else info.fetches))
 
 
 def retried(request: Request, miss: Miss) -> Request:

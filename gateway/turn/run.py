@@ -1,34 +1,26 @@
 """The I/O of one turn: its continuations and its second try, under one token budget."""
 
-from collections import Counter
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from backends.backend import ModelInfo
 from backends.errors import CallgateError, InvalidRequestError, UnsupportedError
-from backends.events import Event, Finish, Usage
+from backends.events import CallEnd, CallStart, Event, Finish, Usage
 from backends.generation import Generation
 from gateway.dialects.engine_reasoning import AnswerScanner
 from gateway.dialects.learning.probe import Finding
 from gateway.dialects.syntax import unknown
 from gateway.prompts.escapes import escaped, markers_in
 from gateway.turn.attempt import Attempt, added
+from gateway.turn.confinement import aside
 from gateway.turn.conformity import Miss, check_schemas
 from gateway.turn.guard import Guard
 from gateway.turn.model import Model
 from gateway.turn.plan import choose_route, make_plan, may_go_raw, retried, turn_markers
 from gateway.turn.raw import prepare_raw
+from gateway.turn.report import Report
 from gateway.turn.request import Request
-
-
-@dataclass(slots=True)
-class Report:
-    """What there is to say about the turns of a request, beside their answers."""
-
-    dropped: set[str] = field(default_factory=set)  # Complete before the first batch.
-    calls: list[Counter[str]] = field(default_factory=list)
-    usage: list[Usage] = field(default_factory=list)
 
 
 async def run(request: Request, model: Model, report: Report) -> AsyncGenerator[list[Event]]:
@@ -37,8 +29,7 @@ async def run(request: Request, model: Model, report: Report) -> AsyncGenerator[
     It yields a batch, perhaps an empty one, for each batch from the engine, except while the answer may yet be a 422.
     """
     guard = Guard(request) if Guard.is_needed(request) else None
-    if guard:
-        check_schemas(request)
+    is_risky = bool(guard) and await check_schemas(request)
     miss: Miss | None = None
     spent: Usage | None = None
     while True:
@@ -54,7 +45,10 @@ async def run(request: Request, model: Model, report: Report) -> AsyncGenerator[
                 async with aclosing(model.backend.generate(attempt.next_generation())) as batches:
                     async for batch in batches:
                         attempt.reader = attempt.reader or await _late_scanner(request, model, info, attempt)
-                        events = guard.feed(attempt.feed(batch), gate) if guard else attempt.feed(batch)
+                        events = attempt.read(batch)
+                        may_block = is_risky and any(isinstance(event, CallStart | CallEnd) for event in events)
+                        events = await aside(attempt.judge, events) if may_block else attempt.judge(events)
+                        events = guard.feed(events, gate) if guard else events
                         if not attempt.finish and (events or not (guard or gate.failure)):
                             yield events
                         if attempt.interrupts or gate.failure:
@@ -66,12 +60,13 @@ async def run(request: Request, model: Model, report: Report) -> AsyncGenerator[
             if (attempt and attempt.has_begun) or all(getattr(info, k) == v for k, v in refusal.correction.items()):
                 raise
             model.backend.correct(model.engine_name, refusal.correction)
+            report.retries.append("refusal")
             continue
         except InvalidRequestError as refusal:
             raise miss.error(f"and a second try failed: {refusal.message.rstrip('.')}") if miss else refusal from None
         await _count_prompt(attempt, model)
         spent = added(spent, attempt.usage) if attempt.usage else spent
-        events += guard.feed(attempt.close(), gate) if guard else attempt.close()
+        events += await aside(_closed, attempt, guard) if is_risky else _closed(attempt, guard)
         if spent and events and type(events[-1]) is Finish:
             events.insert(-1, spent)
         failure = gate.failure
@@ -80,6 +75,7 @@ async def run(request: Request, model: Model, report: Report) -> AsyncGenerator[
         is_last = failure or not (guard and guard.miss)
         if guard and guard.miss and not guard.is_committed and (discarded := gate.outcomes.pop("delivered", 0)):
             gate.outcomes["surplus"] += discarded
+            gate.repairs.clear()
         if is_last and spent:
             report.usage.append(spent)
         if events:
@@ -88,6 +84,11 @@ async def run(request: Request, model: Model, report: Report) -> AsyncGenerator[
             raise failure
         if is_last:
             return
+        report.retries.append("second_try")
+
+
+def _closed(attempt: Attempt, guard: Guard | None) -> list[Event]:
+    return guard.feed(attempt.close(), attempt.gate) if guard else attempt.close()
 
 
 async def prepare(
@@ -105,7 +106,7 @@ async def prepare(
     route = choose_route(request, model, info, finding)
 
     shown = retried(request, miss) if miss else request
-    spelled = markers = markers_in(shown, turn_markers(info, finding))
+    spelled = markers = markers_in(shown, turn_markers(info, finding, model))
     if markers:
         controls = await model.backend.control_tokens(model.engine_name, markers) if route == "raw" else frozenset()
         spelled, markers = (tuple(m for m in markers if (m in controls) is wanted) for wanted in (True, False))
@@ -114,6 +115,7 @@ async def prepare(
     plan = make_plan(shown, model, info, route, asked, miss)
     attempt = Attempt(request, plan, info, model.hold, markers)
     report.calls.append(attempt.gate.outcomes)
+    report.repairs.append(attempt.gate.repairs)
     if route == "raw":
         assert finding
         attempt.reader = await prepare_raw(shown, model, info, finding, plan.generation, spelled, miss)

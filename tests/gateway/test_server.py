@@ -1,6 +1,9 @@
+import json
+
 import pytest
 
-from tests.support.scripted import free_port, says
+from tests.support.process import metric
+from tests.support.scripted import completion, free_port, says
 
 
 def test_the_model_switches_the_backend_and_one_that_is_down_stops_no_other(serve, scripted):
@@ -50,3 +53,33 @@ def test_a_wrong_route_gets_an_error_in_openais_shape(pair):
     response = client.http.post("/chat/completions", json={})
     assert (response.status_code, "ends in /v1" in response.json()["error"]["message"]) == (404, True)
     assert client.http.get("/v1/chat/completions").status_code == 405
+
+
+@pytest.mark.parametrize(
+    ("arguments", "closer", "kinds"),
+    [
+        ('{"city": "a\\nb", "days": 3}', "}", []),
+        ("{'city': 'a'}", "}", ["syntax"]),
+        ('{"city": "a",}', "}", ["syntax"]),
+        ('{"city": "a\nb"}', "}", ["syntax"]),
+        (json.dumps('{"city": 7}'), "}", ["encoding", "type"]),
+        ('{"city": "a"', "", ["closer"]),
+    ],
+)
+def test_repairs_are_counted_by_kind_in_text_and_in_an_engines_own_calls(pair, arguments, closer, kinds):
+    engine, client = pair()
+    own = completion({"tool_calls": [{"function": {"name": "get_weather", "arguments": arguments}}]})
+    for engine.script in (
+        says(f'<tool_call>{{"name": "get_weather", "arguments": {arguments}{closer}</tool_call>'),
+        own,
+    ):
+        assert client.chat(stream=True).finish == "tool_calls"
+    counted = [metric(client, "callgate_repairs_total", kind=kind) for kind in kinds]
+    assert (counted, metric(client, "callgate_repairs_total")) == ([2] * len(kinds), 2 * len(kinds))
+    assert metric(client, "callgate_first_token_seconds_count", model="m") == 2
+
+
+def test_a_second_try_is_counted(pair):
+    _, client = pair()
+    assert client.chat(tool_choice="required").status == 422
+    assert metric(client, "callgate_retries_total", kind="second_try") == 1

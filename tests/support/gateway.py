@@ -5,15 +5,17 @@ import threading
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from uuid import uuid4
 
 import anthropic
 import httpx
 import openai
+import uvicorn
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
-from gateway.server import create_app, create_server, listen
-from gateway.settings import Settings
-from gateway.site import Site
+from gateway.app import App
+from gateway.loading import Source
+from gateway.server import configure, listen
 
 WEATHER = {
     "type": "function",
@@ -144,9 +146,10 @@ class Client:
 
 @contextmanager
 def running_gateway(config, folder):
-    settings = Settings.model_validate(config)
-    server = create_server(create_app(Site(settings, folder)))
-    with listen("127.0.0.1", 0) as listener:
+    (file := folder / f"{uuid4()}.yaml").write_text(json.dumps(config, default=str, ensure_ascii=False))
+    settings = (source := Source(file)).load()
+    server = uvicorn.Server(configure(App(source, settings), settings.server))
+    with listen("127.0.0.1", 0, settings.server.client_timeout) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         # The event loop closes the socket that it is given.
         thread = threading.Thread(target=server.run, args=([listener.dup()],))
@@ -154,6 +157,7 @@ def running_gateway(config, folder):
         try:
             with Client(url) as client:
                 client.http.get("/healthz").raise_for_status()
+                client.file = file
                 yield client
         finally:
             server.should_exit = True

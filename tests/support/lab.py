@@ -6,7 +6,7 @@ from importlib.util import find_spec
 import pytest
 
 from tests.support.gateway import running_gateway
-from tests.support.real import HUB_MODEL, TEMPLATES, llama_server, ollama
+from tests.support.real import HUB_MODEL, TEMPLATES, llama_server_process, ollama
 
 TOOL = {
     "type": "function",
@@ -52,7 +52,7 @@ class Lab:
             "llamacpp-plain": (),
             "llamacpp-embeddings": ("--embeddings", "--pooling", "mean"),
         }.get(name, ("--chat-template-file", TEMPLATES / "tools.jinja"))
-        return self._once(flags, lambda: llama_server(self.folder, *flags))
+        return self._once(flags, lambda: llama_server_process(self.folder, *flags))[0]
 
     def __getitem__(self, name):
         kind = name.partition("-")[0]

@@ -2,8 +2,11 @@
 
 import json
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
+
+from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.gateway import Client
 from tests.support.real import running
@@ -28,3 +31,17 @@ def launched(config, folder, *flags, **options):
         client.process, client.file, client.log = process, file, log
         yield client
     assert "Traceback" not in log.read_text()
+
+
+def eventually(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "It did not come about."
+        time.sleep(0.02)
+
+
+def metric(client, name, **labels):
+    """The sum of the samples that have these labels."""
+    page = client.http.get("/metrics", headers={"connection": "close"}).text
+    samples = (sample for family in text_string_to_metric_families(page) for sample in family.samples)
+    return sum(sample.value for sample in samples if sample.name == name and sample.labels.items() >= labels.items())

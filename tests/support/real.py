@@ -63,12 +63,12 @@ def valkey(port, *flags):
 
 
 @contextmanager
-def llama_server(folder, *flags):
+def llama_server_process(folder, *flags):
     port = free_port()
     command = [_installed("llama/bin/llama-server"), "--offline", "--no-ui", "--host", "127.0.0.1", "--port", str(port)]
     command += ["-m", WEIGHTS, "-a", "small", "-c", "2048", "-t", THREADS, "--cache-ram", "512", "--metrics", *flags]
-    with running(command, f"http://127.0.0.1:{port}/health", folder / f"llama-{port}.log"):
-        yield f"http://127.0.0.1:{port}"
+    with running(command, f"http://127.0.0.1:{port}/health", folder / f"llama-{port}.log") as process:
+        yield f"http://127.0.0.1:{port}", process
 
 
 @contextmanager

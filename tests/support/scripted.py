@@ -7,6 +7,7 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from weakref import WeakSet
 
 DIE = object()  # In a script: close the connection with the body unfinished.
 STALL = object()  # In a script: send nothing more, until the gateway hangs up.
@@ -141,18 +142,27 @@ class _Handler(BaseHTTPRequestHandler):
 class ScriptedEngine(ThreadingHTTPServer):
     request_queue_size = 128
 
-    def __init__(self, kind="openai", version=None, port=0):
+    def __init__(self, kind="openai", version=None, port=0, tls=None):
         super().__init__(("127.0.0.1", port), _Handler)
+        self.socket = tls.wrap_socket(self.socket, server_side=True) if tls else self.socket
+        self.connections = WeakSet()
         self.routes = _descriptions(kind, version)
         self.script = says("Hi.")  # A reply, or a function from the request's body to one.
         self.requests = []
         self.hung_up = threading.Event()
-        self.url = f"http://127.0.0.1:{self.server_port}" + "/v1" * (kind == "openai")
+        self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self.server_port}" + "/v1" * (kind == "openai")
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def __exit__(self, *_):
         self.shutdown()
+        for connection in list(self.connections):  # As when its process ends.
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
         self.server_close()
+
+    def process_request(self, request, address):
+        self.connections.add(request)
+        super().process_request(request, address)
 
     def handle_error(self, request, address):
         pass  # The gateway hangs up whenever it has what it needs.

@@ -3,26 +3,28 @@
 import asyncio
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
 
 from gateway.apis.chat.reader import ChatRequest, read_request
 from gateway.apis.chat.writer import BodyWriter, StreamWriter
 from gateway.apis.exchange import Exchange
-from gateway.turn.model import Model
+from gateway.turn.lineup import Lineup
 from gateway.turn.run import run
 
 
 async def chat_completions(exchange: Exchange) -> None:
     request = read_request(await exchange.read())
-    model = await exchange.find(request.model)
+    exchange.claim(request.choices - 1)
+    lineup = await exchange.find(request.model)
     writer = StreamWriter(request) if request.turn.stream else BodyWriter(request)
     exchange.watch(writer if isinstance(writer, StreamWriter) else None)
     if request.choices == 1:
-        await _choice(exchange, request, model, writer, 0)
+        await _choice(exchange, request, lineup, writer, 0)
     else:
         try:
             async with asyncio.TaskGroup() as group:
                 for index in range(request.choices):
-                    group.create_task(_choice(exchange, request, model, writer, index))
+                    group.create_task(_choice(exchange, request, lineup, writer, index))
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
     if isinstance(writer, BodyWriter):
@@ -30,12 +32,13 @@ async def chat_completions(exchange: Exchange) -> None:
 
 
 async def _choice(
-    exchange: Exchange, request: ChatRequest, model: Model, writer: StreamWriter | BodyWriter, index: int
+    exchange: Exchange, request: ChatRequest, lineup: Lineup, writer: StreamWriter | BodyWriter, index: int
 ) -> None:
     turn = request.turn
     if index and "seed" in turn.options:  # Or every choice would be the same.
         turn = replace(turn, options=turn.options | {"seed": turn.options["seed"] + index})
-    async with aclosing(run(turn, model, exchange.report)) as batches:
+    work = partial(run, turn, report=exchange.report)
+    async with aclosing(lineup.serve(work, exchange.report, streams=turn.stream)) as batches:
         async for events in batches:
             if isinstance(writer, BodyWriter):
                 writer.add(index, events)

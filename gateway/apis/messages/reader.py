@@ -54,7 +54,9 @@ def read_request(raw: bytes, skipped: set[str]) -> MessagesRequest:
         messages=read_messages(_history(body, skipped), image_urls),
         tools=read_tools(_functions(body.get("tools") or [], skipped), "tools"),
         parallel_calls=False if choice.get("disable_parallel_tool_use") else None,
-        response_format=json_format({"name": "answer", "schema": described["schema"]}, "") if described else None,
+        response_format=json_format({"name": "answer", "schema": described["schema"]}, "output_config.format")
+        if described
+        else None,
         max_tokens=body.get("max_tokens"),
         stop=tuple(filter(None, body.get("stop_sequences") or ())),
         names_stop=True,

@@ -16,11 +16,11 @@ logger = logging.getLogger("callgate")
 
 async def create_response(exchange: Exchange) -> None:
     request, store = await _read(exchange), exchange.site.store
-    model, asked = await exchange.find(request.body["model"]), request.body.get("store")
+    lineup, asked = await exchange.find(request.body["model"]), request.body.get("store")
     if asked:  # Before the model has spent any time.
         await store.check()
     writer = ResponseWriter(request, is_stored=store.keeps and asked is not False)
-    await write_turn(exchange, model, writer)
+    await write_turn(exchange, lineup, writer)
     if writer.is_stored:  # Before the end, since the next request may follow it at once.
         try:
             await _archive(exchange).save(request.items, writer.body())
@@ -35,8 +35,8 @@ async def create_response(exchange: Exchange) -> None:
 
 async def count_response(exchange: Exchange) -> None:
     request = await _read(exchange)
-    model = await exchange.find(request.body["model"])
-    await answer_count(exchange, model, request.turn, {"object": "response.input_tokens"})
+    lineup = await exchange.find(request.body["model"])
+    await answer_count(exchange, lineup, request.turn, {"object": "response.input_tokens"})
 
 
 async def retrieve_response(exchange: Exchange) -> None:

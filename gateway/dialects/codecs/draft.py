@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from backends.events import Repair
 from backends.generation import Tool
 from gateway.dialects.dialect import Form
 
@@ -35,6 +36,7 @@ class Draft:
         self.name: str | None = None
         self.tool: Tool | None = None
         self.arguments: list[str] = []
+        self.repairs: set[Repair] = set()
         self.body: Body | None = None
 
     @property

@@ -20,7 +20,7 @@ def read_object(cursor: Cursor, syntax: CallSyntax, draft: Draft) -> Steps[End]:
     if draft.skipping:
         draft.claim()
     envelope = _Envelope(syntax.form, draft)
-    end = yield from _read_value(cursor, syntax, draft, envelope.push, arguments_depth=2)
+    end = yield from _read_value(cursor, syntax, draft, envelope.push, envelope.arguments, arguments_depth=2)
     if end is End.OPEN and not draft.tool and draft.is_possible and envelope.has_arguments:
         draft.claim()
     return end
@@ -40,11 +40,16 @@ def read_arguments(cursor: Cursor, syntax: CallSyntax, draft: Draft) -> Steps[En
         draft.arguments += [text for _, text, _ in arguments.push(tokens)]
         return not arguments.failed
 
-    return (yield from _read_value(cursor, syntax, draft, push, arguments_depth=1))
+    return (yield from _read_value(cursor, syntax, draft, push, arguments, arguments_depth=1))
 
 
 def _read_value(
-    cursor: Cursor, syntax: CallSyntax, draft: Draft, push: Callable[[list[Token]], bool], arguments_depth: int
+    cursor: Cursor,
+    syntax: CallSyntax,
+    draft: Draft,
+    push: Callable[[list[Token]], bool],
+    arguments: ObjectLexer,
+    arguments_depth: int,
 ) -> Steps[End]:
     readable = True
 
@@ -55,6 +60,7 @@ def _read_value(
         return readable or draft.tool is not None
 
     lexer = yield from cursor.lex(passed)
+    draft.repairs = arguments.repairs(lexer)
     if not readable:
         return End.CLOSED if draft.skipping and lexer.done else End.BROKEN
     if lexer.done:
@@ -74,7 +80,7 @@ class _Envelope:
         self._form, self._draft = form, draft
         self._member = ""
         self._name: list[str] = []
-        self._strings, self._arguments = StringDecoder(), ObjectLexer()
+        self._strings, self.arguments = StringDecoder(), ObjectLexer()
         self._has_others = self.has_arguments = False
 
     def push(self, tokens: list[Token]) -> bool:
@@ -88,8 +94,8 @@ class _Envelope:
                 if kind is CLOSE:
                     return self._close()
             elif self._member == "arguments":
-                draft.arguments += [text for _, text, _ in self._arguments.push([token])]
-                if self._arguments.failed:
+                draft.arguments += [text for _, text, _ in self.arguments.push([token])]
+                if self.arguments.failed:
                     return False
             elif kind not in (STRING_PART, STRING_END):
                 if self._member == "name" or depth > 1:
