@@ -70,7 +70,7 @@ def test_a_request_past_a_limit_is_refused(capped):
         body = json.dumps(client.body(metadata=None)).replace("null", "[" * depth + "]" * depth)
         assert "nested more than" in read_answer(client.http.post(CHAT, content=body)).error["message"]
     assert "1024 tools" in post_response(client, tools=[flat(tool(f"t{number}")) for number in range(1025)]).text
-    assert (engine.requests, client.chat().content) == ([], "Hi.")
+    assert (len(engine.requests), client.chat().content) == (0, "Hi.")
 
 
 def test_a_large_body_is_refused_also_when_chunked_and_before_it_is_read(capped):

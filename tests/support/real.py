@@ -31,21 +31,21 @@ def server_program(name):
     return program
 
 
-def wait_for(url, process, log, seconds=120):
+def wait_for(url, process, log, verify, seconds=120):
     deadline = time.monotonic() + seconds
     while process.poll() is None and time.monotonic() < deadline:
         with suppress(httpx.TransportError):
-            if httpx.get(url, trust_env=False).status_code == 200:
+            if httpx.get(url, trust_env=False, verify=verify).status_code == 200:
                 return
         time.sleep(0.1)
     pytest.fail(f"{url} did not come up:\n{log.read_text(errors='replace')[-3000:]}")
 
 
 @contextmanager
-def running(command, ready_url, log, **options):
+def running(command, ready_url, log, verify=False, **options):
     with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output, **options) as process:
         try:
-            wait_for(ready_url, process, log)
+            wait_for(ready_url, process, log, verify)
             yield process
         finally:
             process.terminate()

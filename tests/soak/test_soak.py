@@ -1,0 +1,5 @@
+from tests.soak.soak import soak
+
+
+def test_a_short_soak(tmp_path):
+    assert soak(300, 1, tmp_path)["outcomes"]["right"] > 300
