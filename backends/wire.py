@@ -169,13 +169,15 @@ class Wire:
     async def _send(self, path: str, body: Json | None, *, reuse: bool = True) -> httpx.Response:
         if path not in self._urls:
             self._urls[path] = httpx.URL(self._address.url + path)
+        # Given as a stream, so that httpx does not work out the headers that aiohttp sets anyway.
         request = httpx.Request(
             "GET" if body is None else "POST",
             self._urls[path],
             headers=TRACING.get({}) | self._headers | ({} if reuse else {"connection": "close"}),
-            content=None if body is None else dumps(body),
+            stream=httpx.ByteStream(b"" if body is None else dumps(body)),
             extensions={"timeout": {"connect": self._address.connect_timeout}},
         )
+        request.read()
         return await self._transport.handle_async_request(request)
 
     def _unreachable(self, error: Exception) -> BackendUnavailableError:

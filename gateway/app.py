@@ -21,6 +21,7 @@ from gateway.apis.exchange import Exchange, Load
 from gateway.apis.journal import log_request
 from gateway.apis.routes import dispatch
 from gateway.loading import Source
+from gateway.memory import release_after_bursts
 from gateway.metrics import Metrics
 from gateway.reloading import Reloader
 from gateway.settings import Settings, is_loopback
@@ -86,7 +87,9 @@ class App:
         self._reloader.site.catalog.start()
         if hasattr(signal, "SIGHUP") and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGHUP, lambda *_: self._reloader.ask())
-        watching = asyncio.create_task(self._reloader.run())
+        chores = self._reloader.run(), release_after_bursts(lambda: self._load.turns)
+        tasks = [asyncio.create_task(chore) for chore in chores]
         yield
-        watching.cancel()
+        for task in tasks:
+            task.cancel()
         await self._reloader.close()

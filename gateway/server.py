@@ -130,8 +130,6 @@ def configure(app: Any, settings: ServerSettings, **options: Any) -> uvicorn.Con
 def start_app(source: Source, settings: Settings) -> App:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("callgate").setLevel(logging.INFO)
-    requests = logging.getLogger("callgate.requests")
-    requests.handlers, requests.propagate = [logging.StreamHandler()], False
     if sys.platform != "win32":
         import resource
 
@@ -139,6 +137,8 @@ def start_app(source: Source, settings: Settings) -> App:
             resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     app = App(source, settings)
     gc.freeze()  # What is loaded now stays, so collections need not walk through it.
+    gc.set_threshold(20_000)  # A request makes many objects and no cycles, so frequent collections find nothing.
+    sys.setswitchinterval(0.0005)  # While a thread renders a large prompt, streams wait this long for each step.
     return app
 
 

@@ -196,7 +196,7 @@ class Exchange:
             self._load.body_bytes -= self._own_load.body_bytes
             if self._streaming:
                 self._metrics.open_streams.dec()
-            if self._watcher:
+            if self._watcher and not self._ended:  # After the answer it ends by itself, which costs less.
                 self._watcher.cancel()
 
     async def _fail(self, error: CallgateError) -> None:

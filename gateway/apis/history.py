@@ -99,7 +99,8 @@ def _with_images_after_results(messages: list[Message]) -> list[Message]:
 
 
 def has_object_arguments(given: list[ChatMessage]) -> bool:
-    return any(isinstance(function.get("arguments"), dict) for entry in given for _, function in _functions(entry))
+    calling = (entry for entry in given if entry["role"] == "assistant")
+    return any(type(function.get("arguments")) is dict for entry in calling for _, function in _functions(entry))
 
 
 def _functions(entry: ChatMessage) -> list[tuple[str | int | None, CalledFunction]]:

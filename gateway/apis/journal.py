@@ -1,12 +1,11 @@
 """One line of JSON for each request. It holds no text of a client, of a model or of an engine's error."""
 
-import logging
+import sys
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from backends.jsontext import Json, dumps_text
 from gateway.apis.exchange import Exchange
-
-logger = logging.getLogger("callgate.requests")
 
 
 def log_request(exchange: Exchange, ended: float) -> None:
@@ -35,4 +34,5 @@ def log_request(exchange: Exchange, ended: float) -> None:
         "upstream_errors": report.failures,
         "trace_id": exchange.tracing.get("traceparent", "")[3:35],
     }
-    logger.info("%s", dumps_text(line | {key: value for key, value in details.items() if value}))
+    with suppress(OSError):  # Not through `logging`, which would add a tenth to a small request.
+        sys.stderr.write(dumps_text(line | {key: value for key, value in details.items() if value}) + "\n")

@@ -19,7 +19,8 @@ def parse_object(body: bytes) -> Json:
         raise InvalidRequestError(f"The body has more than {MAX_VALUES:,} commas and brackets.", status=413)
     try:
         parsed = loads(body)
-        dumps(parsed)  # The quickest test of its depth.
+        if isinstance(parsed, dict):  # Writing is the quickest test of depth. The large fields are written anyway.
+            dumps({key: value for key, value in parsed.items() if key not in ("messages", "input", "tools")})
     except NestingError as error:
         raise InvalidRequestError(f"The body is refused: {error}.") from None
     except ValueError as error:

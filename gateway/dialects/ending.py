@@ -14,6 +14,9 @@ class EndingFilter:
         passed: list[str] = []
         while True:
             index, hit = self._tokens.find(text, at, final=final)
+            if index == len(text) and not (at or self._held):
+                self._undecided = ""
+                return text
             between = text[at:index]
             if self._held and not between.strip():
                 self._held.append(between)

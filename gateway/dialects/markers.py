@@ -87,11 +87,12 @@ class Markers:
 
     def __init__(self, markers: Iterable[Marker | str]) -> None:
         self._all = [Marker(marker) if isinstance(marker, str) else marker for marker in markers]
-        self._open = [marker for marker in self._all if not marker.lead]
-        self._by_initial: dict[str, list[Marker]] = {}
-        for marker in self._all:
-            if marker.lead:
-                self._by_initial.setdefault(marker.lead[0], list(self._open)).append(marker)
+        self._short = [marker for marker in self._all if len(marker.lead) < 2]
+        # By the one or two characters at a position. Most markers start with `<`, and few with the same two.
+        starts = {marker.lead[:size] for marker in self._all if marker.lead for size in (1, 2)}
+        self._by_start = {
+            start: [m for m in self._all if m.lead.startswith(start) or start.startswith(m.lead)] for start in starts
+        }
 
     def __bool__(self) -> bool:
         return bool(self._all)
@@ -108,7 +109,7 @@ class Markers:
         if not left:
             return None if final or not self._all else UNDECIDED
         best = None
-        for marker in self._by_initial.get(text[at], self._open):
+        for marker in self._by_start.get(text[at : at + 2], self._short):
             lead = marker.lead
             if not text.startswith(lead, at):
                 if not final and left < len(lead) and lead.startswith(text[at:]):

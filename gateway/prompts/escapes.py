@@ -32,7 +32,7 @@ def _searches(markers: tuple[str, ...]) -> list[tuple[re.Pattern[bytes], dict[by
 
 def markers_in(asked: Inquiry, markers: tuple[str, ...]) -> tuple[str, ...]:
     # A template decodes the arguments of past calls, and with them a marker written as \u003c|im_end|\u003e.
-    hiding = ("\\u", "\\/", '\\"') if any('"' in marker for marker in markers) else ("\\u", "\\/")
+    hiding = ("\\u", "\\/", '\\"') if '"' in "".join(markers) else ("\\u", "\\/")
     texts = (call["function"]["arguments"] for message in asked.messages for call in message.get("tool_calls", ()))
     decoded = [loads_exact(text) for text in texts if "\\" in text and any(sign in text for sign in hiding)]
     data = dumps([asked.messages, [tool.as_function() for tool in asked.tools], asked.response_format, decoded])

@@ -1,5 +1,6 @@
 """Prepares a try on the raw route: the prompt in the model's own template, and the reader of what follows it."""
 
+import asyncio
 from dataclasses import replace
 
 from backends.backend import ModelInfo
@@ -16,6 +17,8 @@ from gateway.turn.constraints import constraints_for
 from gateway.turn.model import Model
 from gateway.turn.request import Request
 from gateway.turn.steering import Course, Steering, needs_steering
+
+_RENDERED_AT_ONCE = 100  # Messages and tools. More take milliseconds, for which no other stream should wait.
 
 
 async def prepare_raw(
@@ -75,10 +78,16 @@ async def _render(request: Request, model: Model, finding: Finding, generation: 
         messages = managed.with_instructions(messages, "\n\n".join(sections))
     source = model.detector.source(generation.options, finding)
     refusals: list[CallgateError] = []
+    is_large = len(messages) + len(tools) > _RENDERED_AT_ONCE
+    prompt: str | None
     for arranged, listed in layout.arrangements(messages, tools):
         try:
             if source:
-                prompt: str | None = source.prompt(arranged, listed)
+                prompt = (
+                    await asyncio.to_thread(source.prompt, arranged, listed)
+                    if is_large
+                    else source.prompt(arranged, listed)
+                )
             else:
                 prompt = await model.backend.render(replace(generation, messages=arranged, tools=listed))
         except (InvalidRequestError, BackendError) as refusal:

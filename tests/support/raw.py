@@ -58,6 +58,7 @@ class RawRoute:
         self.engine, self.model, self.asked = engine, writes("Hi."), []
         self.is_cut = False  # The model runs into the end of its context.
         self.adds_bos = True
+        self.split, self.is_bursty = tokens_of, False  # How it cuts its text, and whether all of it is one write.
         if kind == "llamacpp":
             engine.routes["/props"] |= {"chat_template": template, "bos_token": BOS, "eos_token": EOS}
             engine.routes |= {"/completion": self._completion, "/tokenize": self._llama_tokenize}
@@ -79,9 +80,12 @@ class RawRoute:
 
     def _write(self, *fields):
         self.asked.append(asked := Asked(*fields))
-        tokens = tokens_of(self.model(asked))
+        tokens = self.split(self.model(asked))
         is_cut = self.is_cut or (asked.limit is not None and len(tokens) >= asked.limit)
-        return tokens[: asked.limit], is_cut, len(tokens_of(asked.prompt))
+        return tokens[: asked.limit], is_cut, len(self.split(asked.prompt))
+
+    def _reply(self, pieces):
+        return Reply([b"".join(pieces)] if self.is_bursty else pieces)
 
     def _completion(self, body):
         limit = body["n_predict"] if body["n_predict"] > 0 else None
@@ -98,7 +102,7 @@ class RawRoute:
             {"content": text, "stop": False, "tokens_predicted": number, "tokens_evaluated": size}
             for number, text in enumerate(texts, 1)
         ]
-        return Reply([event(record) for record in (*parts, last | {"content": ""})])
+        return self._reply([event(record) for record in (*parts, last | {"content": ""})])
 
     def _llama_tokenize(self, body):
         return whole({"tokens": [1] * (self.adds_bos and body.get("add_special", False))})
@@ -112,7 +116,7 @@ class RawRoute:
         last["eval_count"] = len(tokens) + (not is_cut)
         parts = [{"response": token, "done": False} for token in tokens] if body["stream"] else []
         records = [*parts, last | {"response": "" if parts else "".join(tokens)}]
-        return Reply([json.dumps(record).encode() + b"\n" for record in records])
+        return self._reply([json.dumps(record).encode() + b"\n" for record in records])
 
     def _stream(self, body):
         given = body["parameters"]
@@ -137,7 +141,7 @@ class RawRoute:
         reason = "length" if is_cut else "eos_token"
         records[-1]["details"] = {"finish_reason": reason, "generated_tokens": len(tokens), "input_length": size}
         records[-1]["generated_text"] = "".join(token for token in tokens if token[0] != "<")
-        return Reply([event(record) for record in records])
+        return self._reply([event(record) for record in records])
 
     def _tgi_tokenize(self, body):
         spans = [(0, 0)] * self.adds_bos + [token.span() for token in _TOKEN.finditer(body["inputs"])]

@@ -23,6 +23,8 @@ _SHORT_FLOAT = re.compile(r"(-?)(?:(\.\d+)|(\d+)\.)")
 _ESCAPE = re.compile(
     r"\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4}|[0-3]?[0-7]{1,2}|.)", re.S
 )
+# By the string's quote: from an escape on, what JSON writes alike but for double quotes.
+_AS_IN_JSON = {quote: re.compile(rf"(?:\\[\\nrt][^{quote}\\\x00-\x1f]*+)++") for quote in "\"'"}
 _LONGEST_ESCAPE = 10
 
 
@@ -133,6 +135,10 @@ class _Notation:
         while (hit := (yield from cursor.seek(stops, passed))) and hit.text != closer:
             while len(cursor.text) - cursor.at < _LONGEST_ESCAPE and not cursor.ended:
                 yield
+            if not is_raw and (run := _AS_IN_JSON[closer[0]].match(cursor.text, cursor.at)):
+                cursor.at = run.end()
+                self._spell(run[0].replace('"', '\\"'))
+                continue
             sequence = _ESCAPE.match(cursor.text, cursor.at)
             if not sequence:
                 cursor.at += 1
