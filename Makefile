@@ -2,11 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 SERVERS := valkey-server=9.1 kubernetes-server=1.34 kubernetes-client=1.34 etcd kubernetes-helm=4 prometheus docker-compose
 
-.PHONY: run test test-full test-clients lint engines servers
+.PHONY: run demo test test-full test-clients test-packages lint engines servers
 
 # Options for the gateway or for pytest go in ARGS, as in: make run ARGS="--port 9000"
 run: .venv/has-transformers
 	$(BIN)/callgate serve --config config.yaml $(ARGS)
+
+demo: .venv/has-demo
+	$(BIN)/python examples/agent.py $(ARGS)
 
 test: .venv/has-test
 	$(BIN)/pytest $(ARGS)
@@ -16,6 +19,9 @@ test-full: .venv/has-test
 
 test-clients: .clients/installed
 	$(BIN)/pytest tests/clients $(ARGS)
+
+test-packages: .venv/has-test
+	$(BIN)/pytest tests/packages $(ARGS)
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

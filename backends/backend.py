@@ -17,6 +17,7 @@ RelayRoute = Literal["completions", "embeddings"]
 class ModelInfo:
     """What an engine can do with one model."""
 
+    engine: str = ""  # Its name and version, for people.
     # "lossy": it takes `tools`, but a prompt of ours serves the model better.
     tools: Literal["none", "lossy", "full"] = "full"
     tool_history: bool = True  # Past calls and their results reach the prompt.
@@ -30,6 +31,7 @@ class ModelInfo:
     thinks: bool = False  # The engine says that the model reasons.
     vision: bool | None = None  # None: unknown.
     context: int | None = None
+    context_grows_to: int | None = None  # On an engine where the gateway sets the size.
     formats: frozenset[str] = frozenset({"json_object", "json_schema"})  # The response formats that it decodes.
     formats_beside_tools: bool = False
     options: frozenset[str] | None = None  # The request fields that are safe to give it; None for all.

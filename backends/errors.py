@@ -39,6 +39,7 @@ class UnmetError(CallgateError):
     """The model's answer breaks a guarantee. Not a 5xx, which agents would retry dozens of times."""
 
     status = 422
+    CODES = ("invalid_tool_call", "tool_choice_unmet", "invalid_response_format")
 
 
 class UnknownModelError(CallgateError):

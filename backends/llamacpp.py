@@ -48,6 +48,7 @@ class LlamaCppBackend(RemoteBackend):
         # With a template that has no place for them, it drops tools and past calls without a word.
         has_tools = abilities.get("supports_tools", "tools" in template)
         return _LlamaInfo(
+            engine=f"llama-server {props.get('build_info', '')}".strip(),
             tools="full" if has_tools else "none",
             tool_history=abilities.get("supports_tool_calls", has_tools),
             raw=True,

@@ -30,7 +30,9 @@ class OpenAIBackend(RemoteBackend):
             entries = []
         context = next((entry.get("max_model_len") for entry in entries if entry["id"] == model), None)
         context = context if isinstance(context, int) else None
-        return ModelInfo(schemas="claimed", context=context, formats_beside_tools=True)
+        return ModelInfo(
+            engine="an OpenAI-shaped server", schemas="claimed", context=context, formats_beside_tools=True
+        )
 
     async def _identity(self, model: str) -> object:
         entries = await self._model_entries()

@@ -66,6 +66,10 @@ class RemoteBackend(Backend):
         reader = RelayReader(streamed=bool(body.get("stream")))
         return self._wire.exchange(f"{self.api_root}/{route}", body, reader, reuse=self._reuses(body))
 
+    def ask_directly(self, body: Json) -> AsyncGenerator[list[Json]]:
+        """Yields the answer of its own Chat Completions, as a client would get it without the gateway."""
+        return self._wire.exchange(f"{self.api_root}/chat/completions", body, _UntouchedReader(), reuse=False)
+
     async def close(self) -> None:
         """The connection pool is shared, and closed by its owner."""
 
@@ -106,6 +110,14 @@ class RelayReader(Reader[Json]):
         # Not while reading: with several prompts, the next choice may begin long after this one has finished.
         self.finished = self._ended
         super().close()
+
+
+class _UntouchedReader(Reader[Json]):
+    def read(self, record: Json) -> None:
+        self.batch.append(record)
+
+    def close(self) -> None:
+        """How it ends is for the caller to judge."""
 
 
 def chat_body(generation: Generation) -> Json:

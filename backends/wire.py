@@ -23,6 +23,7 @@ Item = TypeVar("Item")
 
 NO_SUCH_ROUTE: Final = (404, 405, 501)
 TRACING: Final = ContextVar[dict[str, str]]("tracing")  # Headers of the request that is being served.
+REHEARSING: Final = ContextVar("rehearsing", default=False)  # No generation is sent, but raised.
 _USAGE_WAIT = 2.0  # Usage follows the finish reason at once or not at all.
 _CLOSE_WAIT = 0.05  # Reading on to the end of the body keeps the connection reusable.
 _DISCOVERY_WAIT = 30.0
@@ -40,6 +41,12 @@ class Address:
     first_token_timeout: float = 600
     silence_timeout: float = 300
     headers: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Rehearsal(Exception):  # noqa: N818
+    url: str
+    body: Json
 
 
 class Reader(ABC, Generic[Item]):
@@ -116,6 +123,8 @@ class Wire:
         self, path: str, body: Json, reader: Reader[Item], *, reuse: bool = True
     ) -> AsyncGenerator[list[Item]]:
         """Yields what the reader makes of each read. Closing the generator hangs up."""
+        if REHEARSING.get():
+            raise Rehearsal(self._address.url + path, body)
         deadline = Deadline(self._address.first_token_timeout)
         response = chunks = None
         failure: CallgateError | None = None

@@ -4,7 +4,7 @@
 
 FROM python:3.11-slim AS build
 WORKDIR /src
-COPY pyproject.toml README.md ./
+COPY pyproject.toml README.md LICENSE callgate.py ./
 COPY backends backends
 COPY gateway gateway
 RUN python -m venv /opt/callgate

@@ -36,12 +36,16 @@ class App:
         self._probes = {"/healthz": self._health, "/readyz": self._readiness, "/metrics": self._page}
         self._router = Starlette(routes=[Route(*pair) for pair in self._probes.items()], lifespan=self._lifespan)
 
+    @property
+    def site(self) -> Site:
+        return self._reloader.site
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # An exchange handles its own errors, and starlette's layers would be resumed and wrapped around every chunk.
-        if scope["type"] != "http" or scope["server"][1] == self._probe_port or self._is_probe(scope):
+        if scope["type"] != "http" or self._is_probe_port(scope) or self._is_probe(scope):
             await self._router(scope, receive, send)
             return
-        site, metrics = self._reloader.site, self._metrics
+        site, metrics = self.site, self._metrics
         exchange = Exchange(scope, receive, send, site, self._load, metrics)
         TRACING.set(exchange.tracing)
         site.open_requests += 1
@@ -56,10 +60,13 @@ class App:
             if site.settings.server.log_requests:
                 log_request(exchange, ended)
 
+    def _is_probe_port(self, scope: Scope) -> bool:
+        return self._probe_port is not None and scope["server"][1] == self._probe_port
+
     def _is_probe(self, scope: Scope) -> bool:
         if scope["path"] not in self._probes:
             return False
-        site = self._reloader.site
+        site = self.site
         try:
             if is_loopback(site.settings.server.host):  # Elsewhere, a kubelet or Prometheus asks by any address.
                 refuse_web_pages(dict(scope["headers"]), site)
@@ -71,10 +78,10 @@ class App:
         return JSONResponse({"status": "ok"})
 
     async def _readiness(self, request: Request) -> Response:
-        site = self._reloader.site
+        site = self.site
         backends = await site.catalog.readiness()
         ready = "ready" in backends.values()  # One engine that is down must not take the others out of service.
-        if request.scope["server"][1] == self._probe_port or key_of(dict(request.scope["headers"]), site) is None:
+        if self._is_probe_port(request.scope) or key_of(dict(request.scope["headers"]), site) is None:
             # The causes have the engines' addresses and words, which are for those who may use the API.
             backends = {name: state if state == "ready" else "not ready" for name, state in backends.items()}
         return JSONResponse({"status": "ready" if ready else "not ready", "backends": backends}, 200 if ready else 503)
@@ -84,7 +91,7 @@ class App:
 
     @asynccontextmanager
     async def _lifespan(self, _: Starlette) -> AsyncIterator[None]:
-        self._reloader.site.catalog.start()
+        self.site.catalog.start()
         if hasattr(signal, "SIGHUP") and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGHUP, lambda *_: self._reloader.ask())
         chores = self._reloader.run(), release_after_bursts(lambda: self._load.turns)

@@ -17,7 +17,9 @@ from prometheus_client.multiprocess import mark_process_dead
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.supervisors import Multiprocess
 
+from backends.errors import CallgateError
 from gateway.app import App
+from gateway.catalog import Catalog
 from gateway.loading import Source
 from gateway.metrics import SHARED_FOLDER_VARIABLE
 from gateway.settings import ServerSettings, Settings, SettingsError
@@ -25,6 +27,7 @@ from gateway.settings import ServerSettings, Settings, SettingsError
 # Longer than clients and load balancers keep an idle connection, so that none is closed as they reuse it.
 _KEEP_ALIVE = 75
 _MAX_HEAD_BYTES = 64 << 10
+_GREETING_WAIT = 2
 _WORKER_PATIENCE = 30  # A worker that is busy with a large request is not dead.
 
 
@@ -125,6 +128,24 @@ def configure(app: Any, settings: ServerSettings, **options: Any) -> uvicorn.Con
         timeout_graceful_shutdown=settings.drain_timeout,
         **options,
     )
+
+
+def greeting(source: Source, settings: Settings, port: int) -> str:
+    """An engine that is down does not stop the start, since it may be starting too."""
+
+    async def listed() -> str:
+        catalog = Catalog(settings, source.folder)
+        try:
+            return ", ".join(await asyncio.wait_for(catalog.owners(), _GREETING_WAIT)) or "none so far"
+        except (CallgateError, TimeoutError) as error:
+            return f"none so far. {getattr(error, 'message', 'An engine is slow to list them.')}"
+        finally:
+            await catalog.close()
+
+    host = settings.server.host
+    address = "127.0.0.1" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+    models = ", ".join(settings.models) or asyncio.run(listed())
+    return f"Models: {models}\nexport OPENAI_BASE_URL=http://{address}:{port}/v1"
 
 
 def start_app(source: Source, settings: Settings) -> App:

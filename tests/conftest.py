@@ -19,6 +19,13 @@ def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test that lacks a server or a package")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "lab" in item.fixturenames:
+            item.add_marker("heavy")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield

@@ -50,7 +50,10 @@ class OllamaBackend(RemoteBackend):
         facts = shown.get("model_info") or {}
         tokens = {f"{name}_token": text for name in ("bos", "eos") if (text := _token(facts, name))}
         is_local = not shown.get("remote_host")  # A cloud model is only relayed.
+        trained = next((size for key, size in facts.items() if key.endswith(".context_length")), None)
         return _OllamaInfo(
+            engine=f"Ollama {(await self._wire.fetch(self.health_route)).get('version', '')}".strip(),
+            context_grows_to=trained,
             tools="full" if "tools" in abilities else "none",
             tool_history="tools" in abilities,
             raw=is_local,
@@ -62,7 +65,7 @@ class OllamaBackend(RemoteBackend):
             renders=is_local,
             stops=tuple(_go_string(quoted) for quoted in _STOP.findall(parameters)),
             template_tokens=tokens,
-            window=ContextSize(next((size for key, size in facts.items() if key.endswith(".context_length")), None)),
+            window=ContextSize(trained),
             num_ctx=int(found[1]) if (found := _NUM_CTX.search(parameters)) else None,
             added_bos=tokens.get("bos_token", "") if _adds_bos(facts) else "",
         )

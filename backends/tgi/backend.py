@@ -41,6 +41,7 @@ class TgiBackend(RemoteBackend):
         template, tokens = await chat_template(info["model_id"], info.get("model_sha"))
         is_text_only = info.get("model_pipeline_tag") == "text-generation"
         return _TgiInfo(
+            engine=f"TGI {info.get('version', '')}".strip(),
             tools="lossy",  # One call at most, no text beside it, and no newline in an argument.
             tool_history=False,
             raw=True,  # Without `schemas`: its grammar would change every argument that needs a line break.

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from importlib.metadata import version
 from typing import Any
 
 import torch
@@ -60,6 +61,7 @@ class Engine:
         self.control_ids = {token.content: number for number, token in added if token.special}
         templates = tokenizer.chat_template
         self.info = ModelInfo(
+            engine=f"transformers {version('transformers')} on {self.device}",
             tools="none",
             chat=False,
             raw=True,

@@ -1,16 +1,14 @@
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 from gateway.cli import main
 from tests.support.gateway import Client
+from tests.support.process import COMMAND
 from tests.support.real import running
 from tests.support.scripted import free_port
-
-COMMAND = Path(sys.executable).with_name("callgate")
 
 
 def test_serve_needs_nothing_but_an_address(scripted, tmp_path):
@@ -21,7 +19,7 @@ def test_serve_needs_nothing_but_an_address(scripted, tmp_path):
         Client(f"http://127.0.0.1:{port}") as client,
     ):
         assert client.both(model="real").content == "Hi."
-    assert f"export OPENAI_BASE_URL=http://127.0.0.1:{port}/v1" in log.read_text()
+    assert f"Models: real\nexport OPENAI_BASE_URL=http://127.0.0.1:{port}/v1" in log.read_text()
     assert "Traceback" not in log.read_text()
 
 
