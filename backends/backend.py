@@ -3,7 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Generic, Literal
+
+from typing_extensions import TypeVar
 
 from backends.errors import InvalidRequestError
 from backends.events import Event
@@ -43,12 +45,15 @@ class ModelInfo:
     response_template: Json | None = None  # The tokenizer's description of its output.
 
 
-class Backend(ABC):
+Info = TypeVar("Info", bound=ModelInfo, default=ModelInfo, covariant=True)
+
+
+class Backend(ABC, Generic[Info]):
     def __init__(self, name: str) -> None:
         self.name = name
-        self._described: dict[str, ModelInfo] = {}
+        self._described: dict[str, Info] = {}
 
-    async def describe(self, model: str) -> ModelInfo:
+    async def describe(self, model: str) -> Info:
         """Asks the engine on first use, and again after it has been unreachable."""
         if model not in self._described:
             info = await self._discover(model)
@@ -65,7 +70,7 @@ class Backend(ABC):
             self._described[model] = replace(self._described[model], **correction)
 
     @abstractmethod
-    async def _discover(self, model: str) -> ModelInfo: ...
+    async def _discover(self, model: str) -> Info: ...
 
     @abstractmethod
     async def models(self) -> list[str]: ...
@@ -104,7 +109,7 @@ class Backend(ABC):
     def _no_route(self, route: RelayRoute) -> InvalidRequestError:
         return InvalidRequestError(f"Backend '{self.name}' has no /v1/{route}.", param="model")
 
-    def start(self, models: Iterable[str]) -> None:  # noqa: B027
+    def start(self, models: Iterable[str]) -> None:
         """Begins whatever should be under way before the first request."""
 
     @abstractmethod

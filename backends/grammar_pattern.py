@@ -72,6 +72,11 @@ def regular_pattern(pattern: str) -> str | None:
         return None
 
 
+def classes_in(pattern: str) -> set[str]:
+    """Its characters and classes. Rebuilding it takes a search through Unicode for each."""
+    return set(_CHARACTER.findall(pattern))
+
+
 def _whole_branch(tokens: list[str]) -> str:
     starts, ends = tokens[:1] == ["^"], tokens[-1:] == ["$"]
     tokens = tokens[starts : len(tokens) - ends]
@@ -127,7 +132,7 @@ def _every_character() -> str:
     return "".join(map(chr, range(0x10000)))
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=2048)
 def _class(source: str, ranges: tuple[tuple[int, int], ...]) -> str:
     """One character of a pattern, as an explicit class within the ranges."""
     doubtful = _UNICODE_SPACES if (r"\s" in source) != (r"\S" in source) else ""

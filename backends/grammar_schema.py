@@ -107,7 +107,7 @@ def _types(declared: Any) -> list[str]:
     return list(dict.fromkeys(names)) if all(name in _TYPES for name in names) else []
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=256)
 def _rebuilt(text: bytes, for_llguidance: bool) -> GrammarSchema:
     rebuilder = _LlguidanceRebuilder() if for_llguidance else _Rebuilder()
     found = GrammarSchema(rebuilder.visit(inline(root := loads(text))), rebuilder.is_exact)

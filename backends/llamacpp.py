@@ -36,10 +36,10 @@ class _LlamaInfo(ModelInfo):
     control_ids: dict[str, int | None] = field(default_factory=dict)
 
 
-class LlamaCppBackend(RemoteBackend):
+class LlamaCppBackend(RemoteBackend[_LlamaInfo]):
     reuses_streams = False  # It drops a quarter of the requests that follow a stream on the same connection.
 
-    async def _discover(self, model: str) -> ModelInfo:
+    async def _discover(self, model: str) -> _LlamaInfo:
         props = await self._wire.fetch(f"/props?model={quote(model, safe='')}", patient=True)  # A router loads it now.
         if not props:
             raise self._not_that_engine("llama-server", "/props")
@@ -79,7 +79,7 @@ class LlamaCppBackend(RemoteBackend):
     async def count(self, generation: Generation) -> int | None:
         if not (text := generation.prompt or await self.render(generation)):
             return None
-        prompt = await self._prompt(generation, text, await self._info(generation.model))
+        prompt = await self._prompt(generation, text, await self.describe(generation.model))
         tokens = (
             prompt if isinstance(prompt, list) else await self._tokenize(generation.model, prompt, add_special=True)
         )
@@ -91,7 +91,7 @@ class LlamaCppBackend(RemoteBackend):
         return frozenset()
 
     async def _complete(self, generation: Generation, prompt: str) -> AsyncGenerator[list[Event]]:
-        info = await self._info(generation.model)
+        info = await self.describe(generation.model)
         body = _sampling(generation.options) | {
             "model": generation.model,
             "prompt": await self._prompt(generation, prompt, info),
@@ -138,7 +138,7 @@ class LlamaCppBackend(RemoteBackend):
         return [*added, *tokens]
 
     async def _control_ids(self, model: str, texts: tuple[str, ...]) -> dict[str, int]:
-        known = (await self._info(model)).control_ids
+        known = (await self.describe(model)).control_ids
         if asked := [text for text in texts if text not in known]:
             parsed, spelled = [await self._tokenize_each(model, asked, parse_special=parse) for parse in (True, False)]
             if len(parsed) == len(spelled) == len(asked):
@@ -155,11 +155,6 @@ class LlamaCppBackend(RemoteBackend):
     async def _tokenize(self, model: str, content: object, **switches: bool) -> list[int]:
         answer = await self._wire.fetch("/tokenize", {"model": model, "content": content, **switches})
         return list(answer.get("tokens") or ())
-
-    async def _info(self, model: str) -> _LlamaInfo:
-        info = await self.describe(model)
-        assert isinstance(info, _LlamaInfo)
-        return info
 
 
 def _sampling(options: Json) -> Json:

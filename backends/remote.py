@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import httpx
 
-from backends.backend import Backend, RelayRoute
+from backends.backend import Backend, Info, RelayRoute
 from backends.chat_reader import finish_reason
 from backends.errors import BackendUnavailableError, CallgateError
 from backends.generation import Generation
@@ -18,7 +18,7 @@ from backends.wire import Address, Reader, Wire
 _RECHECK_WAIT = 1.0  # Some servers answer nothing else while they generate.
 
 
-class RemoteBackend(Backend):
+class RemoteBackend(Backend[Info]):
     api_root: ClassVar[str] = "/v1"  # Where its OpenAI-shaped routes lie below its url.
     health_route: ClassVar[str] = "/health"
     reuses_streams: ClassVar[bool] = True

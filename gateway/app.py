@@ -21,7 +21,6 @@ from gateway.apis.exchange import Exchange, Load
 from gateway.apis.journal import log_request
 from gateway.apis.routes import dispatch
 from gateway.loading import Source
-from gateway.memory import release_after_bursts
 from gateway.metrics import Metrics
 from gateway.reloading import Reloader
 from gateway.settings import Settings, is_loopback
@@ -94,9 +93,7 @@ class App:
         self.site.catalog.start()
         if hasattr(signal, "SIGHUP") and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGHUP, lambda *_: self._reloader.ask())
-        chores = self._reloader.run(), release_after_bursts(lambda: self._load.turns)
-        tasks = [asyncio.create_task(chore) for chore in chores]
+        watching = asyncio.create_task(self._reloader.run())
         yield
-        for task in tasks:
-            task.cancel()
+        watching.cancel()
         await self._reloader.close()

@@ -59,8 +59,9 @@ class Reloader:
                 self._retired.append(self.site)
                 self.site = site
                 logger.info("The configuration has been reloaded.")
-        except (SettingsError, CallgateError) as error:
-            logger.error("The old configuration stays. %s", error)
+        except Exception as error:  # Whatever a file does, the next one must still be noticed.
+            is_worded = isinstance(error, SettingsError | CallgateError)
+            logger.error("The old configuration stays. %s", error if is_worded else type(error).__name__)
             self._metrics.stale_config.set(1)
         else:
             self._metrics.stale_config.set(0)

@@ -158,7 +158,7 @@ def start_app(source: Source, settings: Settings) -> App:
             resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     app = App(source, settings)
     gc.freeze()  # What is loaded now stays, so collections need not walk through it.
-    gc.set_threshold(20_000)  # A request makes many objects and no cycles, so frequent collections find nothing.
+    gc.set_threshold(5000)  # A request makes many objects and no cycles, so frequent collections find nothing.
     sys.setswitchinterval(0.0005)  # While a thread renders a large prompt, streams wait this long for each step.
     return app
 

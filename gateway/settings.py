@@ -111,8 +111,8 @@ class ServerSettings(_Section):
 
     @field_validator("allowed_hosts")
     @classmethod
-    def _in_lower_case(cls, hosts: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(host.lower() for host in hosts)
+    def _as_bare_names(cls, hosts: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(re.sub(r"^([^:]*):\d+$", r"\1", host.lower()) for host in hosts)
 
     @model_validator(mode="after")
     def _is_safe(self) -> Self:

@@ -29,7 +29,7 @@ class _OllamaInfo(ModelInfo):
     added_bos: str
 
 
-class OllamaBackend(RemoteBackend):
+class OllamaBackend(RemoteBackend[_OllamaInfo]):
     health_route = "/api/version"
 
     async def models(self) -> list[str]:
@@ -38,7 +38,7 @@ class OllamaBackend(RemoteBackend):
     async def serves(self, model: str) -> bool:
         return not {model, f"{model}:latest"}.isdisjoint(await self.models())
 
-    async def _discover(self, model: str) -> ModelInfo:
+    async def _discover(self, model: str) -> _OllamaInfo:
         shown = await self._wire.fetch("/api/show", {"model": model, "verbose": True})  # With the vocabulary.
         if not shown:
             if not await self._wire.fetch(self.health_route):
@@ -75,7 +75,7 @@ class OllamaBackend(RemoteBackend):
         return [entry.get("digest") for entry in listed if entry.get("name") in (model, f"{model}:latest")]
 
     async def generate(self, generation: Generation) -> AsyncGenerator[list[Event]]:
-        info = await self._info(generation.model)
+        info = await self.describe(generation.model)
         if generation.prompt is None:
             body = chat_body(generation, thinks=info.thinks)
             answer = self._fitted("/api/chat", body, OllamaChatReader, generation.max_context)
@@ -86,7 +86,7 @@ class OllamaBackend(RemoteBackend):
                 yield batch
 
     async def render(self, generation: Generation) -> str | None:
-        info = await self._info(generation.model)
+        info = await self.describe(generation.model)
         body = chat_body(generation, thinks=info.thinks)
         body |= {"stream": False, "_debug_render_only": True}
         body["options"]["num_predict"] = 1  # A version that does not know the flag generates instead.
@@ -105,7 +105,7 @@ class OllamaBackend(RemoteBackend):
     async def relay(self, route: RelayRoute, body: Json) -> AsyncGenerator[list[Json]]:
         # These routes cut a long input in silence, and take no `truncate`. Their native twins refuse it.
         path, field = ("/api/embed", "input") if route == "embeddings" else ("/api/generate", "prompt")
-        info, given = await self._info(body["model"]), body.get(field)
+        info, given = await self.describe(body["model"]), body.get(field)
         surely_fits = info.window.limit(info.num_ctx or SMALLEST_DEFAULT)  # No token is shorter than a byte.
         texts = given if isinstance(given, list) else [given]
         if long := [text for text in texts if isinstance(text, str) and len(dumps(text)) > surely_fits]:
@@ -117,7 +117,7 @@ class OllamaBackend(RemoteBackend):
 
     async def _complete(self, generation: Generation, prompt: str) -> AsyncGenerator[list[Event]]:
         """An answer that fills the context goes on in a larger one, unless a grammar is in the middle of a value."""
-        window, cap = (await self._info(generation.model)).window, generation.max_context
+        window, cap = (await self.describe(generation.model)).window, generation.max_context
         written, total, goes_on = [prompt], Usage(0, 0), True
         while goes_on:
             earlier, left = total, generation.max_tokens and generation.max_tokens - total.completion
@@ -161,7 +161,7 @@ class OllamaBackend(RemoteBackend):
 
     async def _window(self, body: Json, cap: int | None) -> ContextSize:
         """It starts from the size that the model is loaded with, or is configured for."""
-        info = await self._info(body["model"])
+        info = await self.describe(body["model"])
         if not info.window.size:
             configured = body["options"].get("num_ctx") or info.num_ctx or 0
             if known := max(configured, await self._loaded_size(body["model"]) or 0):
@@ -171,11 +171,6 @@ class OllamaBackend(RemoteBackend):
     async def _loaded_size(self, model: str) -> int | None:
         running = (await self._wire.fetch("/api/ps")).get("models") or ()
         return next((e.get("context_length") for e in running if e.get("name") in (model, f"{model}:latest")), None)
-
-    async def _info(self, model: str) -> _OllamaInfo:
-        info = await self.describe(model)
-        assert isinstance(info, _OllamaInfo)
-        return info
 
 
 def _sized(body: Json, size: int | None) -> Json:

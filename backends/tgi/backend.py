@@ -28,14 +28,14 @@ class _TgiInfo(ModelInfo):
     doubled: dict[str, bool] = field(default_factory=dict)  # For what prompts start with: whether TGI adds it too.
 
 
-class TgiBackend(RemoteBackend):
+class TgiBackend(RemoteBackend[_TgiInfo]):
     async def models(self) -> list[str]:
         return [(await self._info())["model_id"]]  # /v1/models came only with 2.3.0.
 
     async def serves(self, model: str) -> bool:
         return model == "tgi" or await super().serves(model)
 
-    async def _discover(self, model: str) -> ModelInfo:
+    async def _discover(self, model: str) -> _TgiInfo:
         info = await self._info()
         server = Server.from_info(info)
         template, tokens = await chat_template(info["model_id"], info.get("model_sha"))
@@ -80,7 +80,7 @@ class TgiBackend(RemoteBackend):
         return prompt.removeprefix(bos) if info.doubled[bos] else prompt
 
     async def count(self, generation: Generation) -> int | None:
-        info = await self._described_as_tgi(generation.model)
+        info = await self.describe(generation.model)
         if generation.prompt is None:
             shown = await self._wire.fetch("/chat_tokenize", tgi_body(generation, info.server))
             return len(shown.get("tokenize_response") or ()) or None
@@ -88,7 +88,7 @@ class TgiBackend(RemoteBackend):
         return len(await self._wire.fetch_list("/tokenize", {"inputs": prompt})) or None
 
     async def generate(self, generation: Generation) -> AsyncGenerator[list[Event]]:
-        info = await self._described_as_tgi(generation.model)
+        info = await self.describe(generation.model)
         if generation.prompt:
             generation = replace(generation, prompt=await self._without_bos(generation.prompt, info))
         resized = False
@@ -120,15 +120,10 @@ class TgiBackend(RemoteBackend):
     async def relay(self, route: RelayRoute, body: Json) -> AsyncGenerator[list[Json]]:
         if route == "embeddings":
             raise self._no_route(route)
-        body = sampling(body, (await self._described_as_tgi(body["model"])).server)
+        body = sampling(body, (await self.describe(body["model"])).server)
         async with aclosing(super().relay(route, body)) as batches:
             async for batch in batches:
                 yield batch
-
-    async def _described_as_tgi(self, model: str) -> _TgiInfo:
-        info = await self.describe(model)
-        assert isinstance(info, _TgiInfo)
-        return info
 
     async def _info(self) -> Json:
         info = await self._wire.fetch("/info")

@@ -176,6 +176,7 @@ class Exchange:
             await work
         except CallgateError as error:
             await self._fail(error)
+            traceback.clear_frames(error.__traceback__)  # Or an outage's requests would wait for a full collection.
         except (NestingError, RecursionError):
             await self._fail(InvalidRequestError(f"The request cannot be passed on: {NestingError()}."))
         except _ClientLeftError:
@@ -198,6 +199,7 @@ class Exchange:
                 self._metrics.open_streams.dec()
             if self._watcher and not self._ended:  # After the answer it ends by itself, which costs less.
                 self._watcher.cancel()
+            self._watcher = None
 
     async def _fail(self, error: CallgateError) -> None:
         if self._ended:

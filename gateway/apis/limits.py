@@ -4,6 +4,7 @@ import re
 from typing import Any, Final
 
 from backends.errors import InvalidRequestError
+from backends.grammar_pattern import classes_in
 from backends.jsontext import Json, dumps, loads
 from backends.schemas import DEFINITIONS, resolve
 from gateway.apis.validation import invalid
@@ -11,7 +12,10 @@ from gateway.apis.validation import invalid
 MAX_TOOLS: Final = 1024
 MAX_SCHEMA_BYTES: Final = 256 << 10
 MAX_EXPANDED_BYTES: Final = 4 << 20
+MAX_PATTERN_BYTES: Final = 32 << 10
+MAX_PATTERN_CLASSES: Final = 1000
 
+_PATTERN = re.compile(rb'"pattern":("(?:[^"\\]|\\.)*+")')
 _REFERENCE = re.compile(rb'"\$ref":("(?:[^"\\]|\\.)*+")')
 _STEP_BYTES = 64  # So that the work of following references is bounded too.
 
@@ -19,7 +23,7 @@ _STEP_BYTES = 64  # So that the work of following references is bounded too.
 def check_sizes(schemas: list[Json], param: str) -> None:
     if len(schemas) > MAX_TOOLS:
         raise invalid(param, f"there are more than {MAX_TOOLS} tools")
-    room = MAX_EXPANDED_BYTES
+    room, patterns = MAX_EXPANDED_BYTES, set[bytes]()
     for schema in schemas:
         if len(text := dumps(schema)) > MAX_SCHEMA_BYTES:
             raise invalid(param, f"a schema is larger than {MAX_SCHEMA_BYTES >> 10} KB")
@@ -28,6 +32,11 @@ def check_sizes(schemas: list[Json], param: str) -> None:
             raise invalid(
                 param, f"with each $ref in its place, the schemas expand to over {MAX_EXPANDED_BYTES >> 20} MB"
             )
+        patterns.update(_PATTERN.findall(text))
+    if sum(map(len, patterns)) > MAX_PATTERN_BYTES:
+        raise invalid(param, f"the patterns have more than {MAX_PATTERN_BYTES >> 10} KB")
+    if len({part for pattern in patterns for part in classes_in(loads(pattern))}) > MAX_PATTERN_CLASSES:
+        raise invalid(param, f"the patterns have more than {MAX_PATTERN_CLASSES} different characters and classes")
 
 
 def _expanded_size(root: Json, enough: int) -> int:

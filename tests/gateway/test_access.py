@@ -59,7 +59,7 @@ def test_every_route_but_the_probes_needs_a_key(pair, tmp_path, monkeypatch):
         ({}, {"host": "127.0.0.1.evil.example"}, 403),
         ({}, {"host": "[::1]:8400", "origin": "http://[::1]:8400"}, 200),
         ({}, {"host": "LocalHost:8400"}, 200),
-        ({"allowed_hosts": ["Host.Docker.Internal"]}, {"host": "host.docker.internal:8400"}, 200),
+        ({"allowed_hosts": ["Host.Docker.Internal:8400"]}, {"host": "host.docker.internal:8400"}, 200),
         ({"host": "0.0.0.0", "open": True}, {"host": "gateway.example"}, 200),
         ({"host": "0.0.0.0", "open": True}, {"host": "evil.example", "origin": "http://evil.example"}, 403),
     ],

@@ -60,6 +60,8 @@ def test_a_request_past_a_limit_is_refused(capped):
         ({"tools": [tool(**{"$ref": "#/$defs/d0", "$defs": clique})]}, 400, "expand"),
         ({"tools": [tool(f"t{number}", **doubling(9, {})) for number in range(1000)]}, 400, "expand"),
         ({"response_format": {"type": "json_schema", "json_schema": {"schema": doubling(60, {})}}}, 400, "expand"),
+        ({"tools": [tool(pattern="a" * 40_000)]}, 400, "32 KB"),
+        ({"tools": [tool(pattern="".join(map(chr, range(0x4E00, 0x5E00))))]}, 400, "different characters"),
         ({"n": 129}, 400, "128"),
         ({"stop": ["a"] * 65}, 400, "64"),
     ]
@@ -141,7 +143,7 @@ def test_a_pattern_cannot_stall_the_process(capped):
         says("Hi.")(body) if "tools" not in body else Reply([chunk({"content": call}), *ending()])
     )
     call = json.dumps({"name": "t", "arguments": {"a": "a" * 300_000}})
-    slow_to_compile = {f"k{number}": {"pattern": rf"\p{{L}}{{200}}{number}"} for number in range(2000)}
+    slow_to_compile = {f"k{number}": {"pattern": rf"\p{{L}}{{200}}{number}"} for number in range(1000)}
     for properties, status in ((slow_to_compile, 400), ({"a": {"pattern": "(?<!x)a*b"}}, 422)):
         with ThreadPoolExecutor(1) as pool:
             hostile, served = pool.submit(client.chat, tools=[strict("t", **properties)]), 0

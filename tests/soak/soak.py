@@ -138,12 +138,11 @@ class Soak:
         """The level, once sockets and tasks are back at theirs. Our own question may be one of each."""
         eventually(lambda: all(self.level()[key] <= idle[key] + 1 for key in ("sockets", "tasks")))
         assert metric(self.gateway, "callgate_requests_in_flight") == metric(self.gateway, "callgate_open_streams") == 0
-        time.sleep(1.5)  # It gives memory back within a second.
         return self.level()
 
 
 def soak(streams, cycles, folder):
-    """The first cycle shows how much memory that many streams take. The others must not add to it."""
+    """Python keeps the memory that it has freed, for reuse. So the first cycle sets the level for the others."""
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     with ExitStack() as stack:
         trial = Soak(stack, folder)
@@ -153,7 +152,7 @@ def soak(streams, cycles, folder):
             asyncio.run(trial.run(streams, count))
             levels.append(trial.settle(levels[0]))
         assert trial.gateway.log.read_text().count("reloaded") == 2 * cycles
-    assert levels[-1]["MB"] <= min(levels[1]["MB"] * 1.15, levels[0]["MB"] + 20 + streams / 20), levels
+    assert levels[-1]["MB"] <= levels[1]["MB"] * 1.15, levels
     assert trial.most_streams > 0.95 * streams
     assert min(trial.outcomes[kind] for kind in ("right", "error event", "left", "status 503")) > 0
     return {"outcomes": trial.outcomes, "most streams": trial.most_streams, "levels": levels}
