@@ -5,8 +5,15 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from backends.errors import CallgateError, ContextLengthError, UnmetError
+from backends.events import Finish, Text
+from backends.generation import Tool
 from backends.jsontext import Json
 from gateway.diagnosis.replies import Reply
+from gateway.dialects.scanner import Scanner
+from gateway.dialects.syntax import built_in
+from gateway.dialects.table import DIALECTS
+from gateway.turn.gate import Gate
+from gateway.turn.request import Request
 
 Ask = Callable[[Json], Awaitable[Reply]]
 # "fault": the server has broken the protocol. "model": it has kept to it, and the model chose badly.
@@ -14,6 +21,7 @@ Outcome = Literal["ok", "fault", "model", "untested"]
 
 _LONG_WORDS = 5000  # More than the context to which Ollama cuts a prompt by default.
 _CODE = "7319"
+_LEFT_IN_TEXT = "a call is left in the text, in the dialect"
 
 
 @dataclass(frozen=True)
@@ -66,12 +74,22 @@ async def _with_calls(ask: Ask, request: Json) -> Reply:
         raise _FailureError("fault", "the tools never reach the model")
     if "tool_choice" in request:
         raise _FailureError("fault", "tool_choice is ignored")
-    if any(name in reply.content for name in names) and any(sign in reply.content for sign in "{(<"):
-        raise _FailureError("fault", _LEFT_IN_TEXT)
+    if dialect := _dialect_of(reply.content, names):
+        raise _FailureError("fault", f"{_LEFT_IN_TEXT} {dialect}")
+    if any(name in reply.content for name in names):
+        raise _FailureError("model", "it named a tool, but wrote no call that any dialect reads")
     raise _FailureError("model", "it saw the tools, and answered in prose")
 
 
-_LEFT_IN_TEXT = "what looks like a call is left in the text"
+def _dialect_of(text: str, names: list[str]) -> str | None:
+    """The first that reads a whole call in the text."""
+    request = Request([], [Tool(name, "", {}) for name in names])
+    for name in DIALECTS:
+        gate = Gate(request, hold=0, max_tokens=None, context=None)
+        gate.feed(Scanner(built_in(name), request.callable_by_name).feed([Text(text), Finish("stop")]), saw_text=True)
+        if gate.outcomes["delivered"]:
+            return name
+    return None
 
 
 def _cities(reply: Reply) -> list[str]:
@@ -179,14 +197,12 @@ async def run_check(name: str, ask: Ask) -> Verdict:
 
 
 def advice(alone: Verdict, through: Verdict) -> str | None:
-    if through.detail == _LEFT_IN_TEXT:
-        return (
-            "Either the call is malformed, or its syntax is unknown. Save the answer, and run `callgate explain` on it."
-        )
+    if through.detail.startswith(_LEFT_IN_TEXT):
+        return f"Set `dialect: {through.detail.split()[-1]}` for this model in config.yaml."
     if through.outcome == "fault":
         return "Read the error, and the engine's log. If the engine is well, report this with `callgate doctor --json`."
     if through.outcome == "model":
         return "No gateway can choose for the model. Take a larger one, or one that is trained to call tools."
     if alone.outcome == "fault":
-        return "callgate mends this. Run `callgate serve`, and point OPENAI_BASE_URL at it."
+        return "To mend what is ok through callgate, run `callgate serve` and point OPENAI_BASE_URL at it."
     return None

@@ -11,6 +11,7 @@ from gateway.diagnosis.facts import Fact
 WIDTH = 80
 _COLUMN = 24
 _LONGEST_DETAIL = 300
+_BAD = ("fault", "model")
 _WORDS: dict[Outcome, tuple[str, str | None]] = {
     "ok": ("ok", "green"),
     "fault": ("FAULT", "red"),
@@ -41,16 +42,23 @@ def describe(examination: Examination) -> str:
     lines += [
         f"  {row.check:{_COLUMN}}{_cell(row.alone, _COLUMN)}{_cell(row.through, 0)}" for row in examination.checks
     ]
-    causes: dict[str, dict[str, list[str]]] = {}  # By advice and by what happened, the checks.
-    for row in examination.checks:
-        for side, verdict in (("Alone", row.alone), ("Through callgate", row.through)):
-            if row.advice and verdict.outcome in ("fault", "model"):
-                what = f"{side}, {textwrap.shorten(verdict.detail, _LONGEST_DETAIL).rstrip('.')}"
-                causes.setdefault(row.advice, {}).setdefault(what, []).append(row.check)
-    for advice, happenings in causes.items():
-        lines += ["", *(hanging("-", f"{what} ({'; '.join(checks)}).", 4) for what, checks in happenings.items())]
+    if faults := [(row.check, row.alone) for row in examination.checks if row.alone.outcome == "fault"]:
+        lines += ["", "  The engine alone:", *_causes(faults)]
+    by_advice: dict[str, list[tuple[str, Verdict]]] = {}
+    for row in sorted(examination.checks, key=lambda row: row.through.outcome != "ok"):
+        if row.advice:
+            by_advice.setdefault(row.advice, []).extend([(row.check, row.through)] * (row.through.outcome in _BAD))
+    for advice, failures in by_advice.items():
+        lines += ["", "  Through callgate:", *_causes(failures)] if failures else []
         lines.append(hanging(">", advice, 4))
     return "\n".join(lines)
+
+
+def _causes(failures: list[tuple[str, Verdict]]) -> list[str]:
+    checks: dict[str, list[str]] = {}
+    for check, verdict in failures:
+        checks.setdefault(textwrap.shorten(verdict.detail, _LONGEST_DETAIL).rstrip("."), []).append(check)
+    return [hanging("-", f"{cause[:1].upper()}{cause[1:]} ({'; '.join(names)}).", 4) for cause, names in checks.items()]
 
 
 def _cell(verdict: Verdict, width: int) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from backends.backend import ModelInfo
 from backends.generation import Generation
 from gateway.dialects.learning.probe import Finding
+from gateway.prompts import managed
 from gateway.turn.model import Model
 from gateway.turn.plan import Route, choose_route, may_go_raw
 from gateway.turn.request import Request
@@ -31,7 +32,7 @@ async def facts_of(model: Model, request: Request) -> dict[str, Fact]:
         "engine": Fact(info.engine, f"the backend '{model.backend.name}' serves it as {model.engine_name}"),
         "context": _context(model, info),
         "template": _template(model, info, finding),
-        "dialect": Fact(finding.name or "unknown", finding.reason) if finding else Fact("unknown", "nothing shows it"),
+        "dialect": _dialect(finding, route),
         "route": Fact(
             "managed chat" if route == "chat" else route, _route_reason(route, request, model, info, finding)
         ),
@@ -50,7 +51,7 @@ def _template(model: Model, info: ModelInfo, finding: Finding | None) -> Fact:
     if own := model.detector.template:
         origin = own.name
     elif info.template or info.renders:
-        origin = "the model's own" if info.template else "the engine's, which renders it for callgate"
+        origin = "the model's own" if info.template else "rendered by the engine"
     else:
         return Fact("unknown", "the engine shows none, and chat_template is not set")
     if not (finding and finding.layout):
@@ -58,6 +59,14 @@ def _template(model: Model, info: ModelInfo, finding: Finding | None) -> Fact:
     if finding.layout.tools:
         return Fact(origin, "it has a place for tools")
     return Fact(origin, "it has no place for tools, so callgate adds a prompt of its own")
+
+
+def _dialect(finding: Finding | None, route: Route) -> Fact:
+    if finding and finding.name:
+        return Fact(finding.name, finding.reason)
+    if route == "chat" or (route == "raw" and finding and finding.layout and not finding.layout.tools):
+        return Fact(managed.DIALECT, "callgate's own prompt teaches it, and other unmistakable markers are read too")
+    return Fact("unknown", finding.reason if finding else "nothing shows it")
 
 
 def _route_reason(route: Route, request: Request, model: Model, info: ModelInfo, finding: Finding | None) -> str:

@@ -66,8 +66,14 @@ def test_calls_left_in_the_text_are_a_fault_that_the_gateway_mends(scripted):
     result = doctor("--upstream", engine.url)
     assert result.exit_code == 0
     assert re.search(r"a call +FAULT +ok\n", result.stdout)
-    assert ("left in the text" in result.stdout, "point OPENAI_BASE_URL" in result.stdout) == (True, True)
+    assert ("left in the text" in result.stdout, "OPENAI_BASE_URL" in result.stdout) == (True, True)
     assert max(map(len, result.output.splitlines())) <= 80
+
+
+def test_a_dialect_that_is_not_recognised_is_suggested(scripted):
+    (engine := scripted()).script = engine_script(model=lambda _: ('[get_weather(city="Paris")]', []))
+    result = doctor("--upstream", engine.url)
+    assert (result.exit_code, "> Set `dialect: " in result.stdout) == (1, True)
 
 
 def test_a_model_that_never_calls_is_told_from_an_engine_that_drops_things(scripted):
