@@ -1,6 +1,7 @@
 """HTTP to one engine: requests, timeouts, and what a broken exchange means."""
 
 import asyncio
+import re
 import ssl
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable
@@ -191,7 +192,8 @@ class Wire:
 
     def _unreachable(self, error: Exception) -> BackendUnavailableError:
         self.on_unreachable()
-        return BackendUnavailableError(f"it cannot be reached at {self._address.url} ({str(error) or 'no answer'})")
+        cause = re.sub(r"Cannot connect to host .*? \[(.*)\]", r"\1", str(error))  # Without aiohttp's objects.
+        return BackendUnavailableError(f"it cannot be reached at {self._address.url} ({cause or 'no answer'})")
 
     def _named(self, error: CallgateError) -> CallgateError:
         for secret in (self._address.api_key or "", *(v.rpartition(" ")[2] for v in self._address.headers.values())):

@@ -72,10 +72,10 @@ async def _with_calls(ask: Ask, request: Json) -> Reply:
     bare = await ask({"messages": request["messages"], "max_tokens": 1})
     if reply.prompt_tokens and reply.prompt_tokens == bare.prompt_tokens:
         raise _FailureError("fault", "the tools never reach the model")
-    if "tool_choice" in request:
-        raise _FailureError("fault", "tool_choice is ignored")
     if dialect := _dialect_of(reply.content, names):
         raise _FailureError("fault", f"{_LEFT_IN_TEXT} {dialect}")
+    if "tool_choice" in request:
+        raise _FailureError("fault", "it ignores tool_choice")
     if any(name in reply.content for name in names):
         raise _FailureError("model", "it named a tool, but wrote no call that any dialect reads")
     raise _FailureError("model", "it saw the tools, and answered in prose")
@@ -149,7 +149,7 @@ async def choice_named(ask: Ask) -> Verdict:
     return (
         Verdict("ok")
         if {call.name for call in reply.calls} == {"get_time"}
-        else Verdict("fault", "tool_choice is ignored")
+        else Verdict("fault", "it ignores tool_choice")
     )
 
 

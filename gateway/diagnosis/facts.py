@@ -75,7 +75,7 @@ def _route_reason(route: Route, request: Request, model: Model, info: ModelInfo,
     if model.tool_mode == "native":
         cause = "tool_mode is native"
     elif not may_go_raw(request, model, info):
-        cause = "the request has images" if info.raw else "the engine takes no finished prompts"
+        cause = "the request has images" if info.raw else "finished prompts cannot be sent"
     else:
         cause = (
             "no dialect reads the template's calls" if finding and finding.layout else "there is no template to render"

@@ -84,7 +84,7 @@ def test_a_model_that_never_calls_is_told_from_an_engine_that_drops_things(scrip
         {"model"},
         "model",
     )
-    assert verdicts(result, "alone")["tool_choice: required"]["detail"] == "tool_choice is ignored"
+    assert verdicts(result, "alone")["tool_choice: required"]["detail"] == "it ignores tool_choice"
 
     def lossy(body):
         return {
