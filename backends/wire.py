@@ -30,7 +30,7 @@ _CLOSE_WAIT = 0.05  # Reading on to the end of the body keeps the connection reu
 _DISCOVERY_WAIT = 30.0
 _MAX_ERROR_BYTES = 1 << 20
 _MAX_DESCRIPTION_BYTES = 128 << 20  # Ollama sends its whole vocabulary.
-_SHORTEST_SECRET = 4
+_SHORTEST_SECRET = 8  # Shorter keys are words such as `ollama`, which errors need.
 _BROKEN = (httpx.TransportError, aiohttp.ClientError, aiohttp.http.HttpProcessingError)
 
 
