@@ -47,7 +47,7 @@ class _BoundedHead(HttpToolsProtocol):
         self._stop_timer()
         super().connection_lost(exc)
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         if self.cycle and self.cycle.response_complete:
             self._expect_head()
         while data and not self.transport.is_closing():
