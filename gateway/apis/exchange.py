@@ -103,6 +103,10 @@ class Exchange:
     async def read(self) -> bytes:
         limit, patience, pieces = self._settings.max_body_mb, self._settings.client_timeout, []
         size = int(self.headers.get(b"content-length", 0))  # So that nothing is read of a body that is too large.
+        if b"upgrade" in self.headers and b"upgrade" in self.headers.get(b"connection", b"").lower():
+            raise InvalidRequestError(  # Java's client asks for HTTP/2 that way, and httptools then skips the body.
+                "The body of a request with an Upgrade header cannot be read. Set the client to HTTP/1.1."
+            )
         while size <= limit * 2**20:
             try:
                 async with asyncio.timeout(patience):

@@ -83,3 +83,11 @@ def test_a_second_try_is_counted(pair):
     _, client = pair()
     assert client.chat(tool_choice="required").status == 422
     assert metric(client, "callgate_retries_total", kind="second_try") == 1
+
+
+def test_a_request_for_http_2_is_told_what_to_do(pair):
+    _, client = pair()
+    response = client.http.post(
+        "/v1/chat/completions", json=client.body(), headers={"connection": "Upgrade", "upgrade": "h2c"}
+    )
+    assert (response.status_code, "HTTP/1.1" in response.json()["error"]["message"]) == (400, True)
