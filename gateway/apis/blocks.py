@@ -85,6 +85,9 @@ class BlockWriter(ABC):
         if block and self.turn.stream:
             self._write_end(block)
 
+    def _write_event(self, kind: str, fields: Json) -> None:
+        self._out.append(b"event: %b\ndata: %b\n\n" % (kind.encode(), dumps({"type": kind, **fields})))
+
     def _take(self) -> bytes:
         data = b"".join(self._out)
         self._out.clear()

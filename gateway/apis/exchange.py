@@ -101,32 +101,39 @@ class Exchange:
         self._own_load.turns += turns
 
     async def read(self) -> bytes:
-        limit, patience, pieces = self._settings.max_body_mb, self._settings.client_timeout, []
-        size = int(self.headers.get(b"content-length", 0))  # So that nothing is read of a body that is too large.
         if b"upgrade" in self.headers and b"upgrade" in self.headers.get(b"connection", b"").lower():
             raise InvalidRequestError(  # Java's client asks for HTTP/2 that way, and httptools then skips the body.
                 "The body of a request with an Upgrade header cannot be read. Set the client to HTTP/1.1."
             )
-        while size <= limit * 2**20:
-            try:
-                async with asyncio.timeout(patience):
-                    message = await self._receive()
-            except TimeoutError:
-                self.add_header(b"connection", b"close")
-                cause = f"No more of the body came for {patience:g} s (server.client_timeout)."
-                raise InvalidRequestError(cause, status=408) from None
-            if message["type"] != "http.request":
-                raise _ClientLeftError
-            pieces.append(piece := message.get("body", b""))
+        self._check_size(int(self.headers.get(b"content-length", 0)))  # Before any of it is read.
+        pieces, has_more, together = [], True, _BODIES_AT_ONCE * self._settings.max_body_mb
+        while has_more:
+            piece, has_more = await self._next_piece()
+            pieces.append(piece)
             self._load.body_bytes += len(piece)
-            self._own_load.body_bytes = size = self._own_load.body_bytes + len(piece)
-            if self._load.body_bytes > _BODIES_AT_ONCE * limit * 2**20 and size <= limit * 2**20:
-                raise _busy(
-                    f"{_BODIES_AT_ONCE * limit:g} MB of bodies at once ({_BODIES_AT_ONCE} x server.max_body_mb)"
-                )
-            if not message.get("more_body") and size <= limit * 2**20:
-                return b"".join(pieces)
-        raise InvalidRequestError(f"The body is larger than {limit:g} MB (server.max_body_mb).", status=413)
+            self._own_load.body_bytes += len(piece)
+            self._check_size(self._own_load.body_bytes)
+            if self._load.body_bytes > together * 2**20:
+                raise _busy(f"{together:g} MB of bodies at once ({_BODIES_AT_ONCE} x server.max_body_mb)")
+        return b"".join(pieces)
+
+    def _check_size(self, size: int) -> None:
+        if size > (limit := self._settings.max_body_mb) * 2**20:
+            raise InvalidRequestError(f"The body is larger than {limit:g} MB (server.max_body_mb).", status=413)
+
+    async def _next_piece(self) -> tuple[bytes, bool]:
+        """With whether another follows."""
+        patience = self._settings.client_timeout
+        try:
+            async with asyncio.timeout(patience):
+                message = await self._receive()
+        except TimeoutError:
+            self.add_header(b"connection", b"close")
+            cause = f"No more of the body came for {patience:g} s (server.client_timeout)."
+            raise InvalidRequestError(cause, status=408) from None
+        if message["type"] != "http.request":
+            raise _ClientLeftError
+        return message.get("body", b""), message.get("more_body", False)
 
     def watch(self, stream: Stream | None) -> None:
         """From now on, a client that leaves cancels the work, and a stream's silence is filled with heartbeats."""

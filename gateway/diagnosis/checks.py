@@ -37,8 +37,7 @@ class _FailureError(Exception):
 
 def _tool(name: str, description: str, *, strict: bool = False, **properties: Json) -> Json:
     schema = {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
-    function = {"name": name, "description": description, "parameters": schema}
-    return {"type": "function", "function": function | ({"strict": True} if strict else {})}
+    return Tool(name, description, schema, strict).as_openai()
 
 
 _WEATHER = _tool("get_weather", "Get the current weather in a city", city={"type": "string"})

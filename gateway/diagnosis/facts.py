@@ -1,9 +1,8 @@
 """What the gateway has found out about a model, and why it treats it as it does."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from backends.backend import ModelInfo
-from backends.generation import Generation
 from gateway.dialects.learning.probe import Finding
 from gateway.prompts import managed
 from gateway.turn.model import Model
@@ -19,9 +18,7 @@ class Fact:
 
 async def finding_for(model: Model, request: Request) -> tuple[ModelInfo, Finding | None]:
     info = await model.backend.describe(model.engine_name)
-    options = model.with_defaults(model.passed_on(request.options, info))
-    options.pop("max_tokens", None)
-    asked = Generation([], model=model.engine_name, options=options, max_context=model.max_context)
+    asked = replace(model.asked(model.passed_on(request.options, info)), max_tokens=None)
     return info, await model.detector.find(model.backend, info, asked, may_render=True)
 
 

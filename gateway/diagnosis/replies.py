@@ -11,7 +11,6 @@ class Call:
     id: str = ""
     name: str = ""
     text: str = ""
-    pieces: int = 0
 
     @property
     def arguments(self) -> Json | None:
@@ -68,6 +67,5 @@ def _add_calls(reply: Reply, entries: list[Json], *, is_delta: bool) -> None:
             reply.breaches.append("a name comes after a call's first delta")
         if isinstance(arguments := function.get("arguments") or "", str):
             reply.calls[index].text += arguments
-            reply.calls[index].pieces += bool(arguments)
         else:
             reply.breaches.append("arguments are an object, not a string")

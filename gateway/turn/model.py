@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Final, Literal
 
 from backends.backend import Backend, ModelInfo
-from backends.generation import template_variables
+from backends.generation import Generation, template_variables
 from backends.jsontext import Json
 from gateway.turn.detection import Detector
 
@@ -33,7 +33,13 @@ class Model:
             return fields
         return {key: value for key, value in fields.items() if key in info.options or key in self.extra_fields}
 
-    def with_defaults(self, options: Json) -> Json:
+    def asked(self, passed: Json) -> Generation:
+        """Still without messages, and with the default token limit. `passed` is from `passed_on`."""
+        options = self._with_defaults(passed)
+        limit = options.pop("max_tokens", None)
+        return Generation([], model=self.engine_name, options=options, max_tokens=limit, max_context=self.max_context)
+
+    def _with_defaults(self, options: Json) -> Json:
         merged = self.defaults | options
         if variables := self.defaults.get("chat_template_kwargs"):
             # The client wins, also where it asks for reasoning by another field.

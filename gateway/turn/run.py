@@ -96,14 +96,11 @@ async def prepare(
 ) -> Attempt:
     passed = model.passed_on(request.options, info)
     report.dropped |= request.options.keys() - passed.keys()
-    options = model.with_defaults(passed)
-    default_limit = options.pop("max_tokens", None)
-    limit = request.max_tokens or default_limit
-    limit = limit and min(
-        limit, info.context or info.context_grows_to or limit
-    )  # Agents ask for 32,000 tokens of any model.
-    left = limit and max(limit - (spent.completion if spent else 0), 1)
-    asked = Generation([], model=model.engine_name, options=options, max_tokens=left, max_context=model.max_context)
+    asked = model.asked(passed)
+    limit = request.max_tokens or asked.max_tokens
+    # Agents ask for 32,000 tokens of any model.
+    limit = limit and min(limit, info.context or info.context_grows_to or limit)
+    asked.max_tokens = limit and max(limit - (spent.completion if spent else 0), 1)
     finding = await model.detector.find(model.backend, info, asked, may_render=may_go_raw(request, model, info))
     route = choose_route(request, model, info, finding)
 

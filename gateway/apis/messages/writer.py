@@ -36,8 +36,8 @@ class MessageWriter(BlockWriter):
         return self._head | {"content": content, **self._outcome(), "usage": self._tokens()}
 
     def ending(self) -> bytes:
-        self._write("message_delta", {"delta": self._outcome(), "usage": self._tokens()})
-        self._write("message_stop", {})
+        self._write_event("message_delta", {"delta": self._outcome(), "usage": self._tokens()})
+        self._write_event("message_stop", {})
         return self._take()
 
     def heartbeat(self) -> bytes:
@@ -45,7 +45,7 @@ class MessageWriter(BlockWriter):
         opening = self.add([])
         if self._open:
             self._write_delta(self._open, "", [])
-        self._write("ping", {})
+        self._write_event("ping", {})
         return opening + self._take()
 
     def failure(self, error: CallgateError) -> bytes:
@@ -53,12 +53,12 @@ class MessageWriter(BlockWriter):
 
     def _write_opening(self) -> None:
         empty: Json = {"content": [], "stop_reason": None, "stop_sequence": None}
-        self._write(
+        self._write_event(
             "message_start", {"message": self._head | empty | {"usage": {"input_tokens": 0, "output_tokens": 0}}}
         )
 
     def _write_start(self, block: Block) -> None:
-        self._write("content_block_start", {"index": block.index, "content_block": _content(block, "", "")})
+        self._write_event("content_block_start", {"index": block.index, "content_block": _content(block, "", "")})
 
     def _write_delta(self, block: Block, text: str, logprobs: list[Json]) -> None:
         self._out.append(_DELTA % (block.index, _DELTAS[block.kind], dumps(text)))
@@ -66,10 +66,7 @@ class MessageWriter(BlockWriter):
     def _write_end(self, block: Block) -> None:
         if block.kind is Reasoning:
             self._out.append(_DELTA % (block.index, b'"signature_delta","signature"', dumps(_SIGNATURE)))
-        self._write("content_block_stop", {"index": block.index})
-
-    def _write(self, kind: str, fields: Json) -> None:
-        self._out.append(b"event: %b\ndata: %b\n\n" % (kind.encode(), dumps({"type": kind, **fields})))
+        self._write_event("content_block_stop", {"index": block.index})
 
     def _outcome(self) -> Json:
         assert self._finish

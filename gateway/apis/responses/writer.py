@@ -117,9 +117,7 @@ class ResponseWriter(BlockWriter):
         self._write("output_item.done", {"output_index": block.index, "item": item})
 
     def _write(self, name: str, fields: Json) -> None:
-        kind = f"response.{name}"
-        record = dumps({"type": kind, **fields, "sequence_number": self._sequence})
-        self._out.append(b"event: %b\ndata: %b\n\n" % (kind.encode(), record))
+        self._write_event(f"response.{name}", fields | {"sequence_number": self._sequence})
         self._sequence += 1
 
     def _response(self, status: str) -> Json:
