@@ -9,7 +9,9 @@ from statistics import median
 
 import click
 
-OURS = f"exec {Path(sys.executable).with_name('callgate')} serve --port {{port}} --upstream {{upstream}}/v1"
+from tests.support.process import COMMAND
+
+OURS = f"exec {COMMAND} serve --port {{port}} --upstream {{upstream}}/v1"
 PROXIES = {
     "nginx": ["--peer", "nginx"],
     "SMG": ["--peer", "smg"],

@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.apis import post_response, read_message, read_response
 from tests.support.gateway import read_answer
+from tests.support.process import COMMAND
 from tests.support.scripted import says
 
 SHARED = Path(__file__).parents[2] / "shared"
@@ -16,14 +17,7 @@ SHARED = Path(__file__).parents[2] / "shared"
 
 @pytest.mark.parametrize("cases", sorted(SHARED.glob("conformance/cases/*.jsonl")), ids=lambda file: file.stem)
 def test_conformance(cases):
-    command = [
-        sys.executable,
-        "-B",
-        SHARED / "conformance/run.py",
-        cases,
-        "--command",
-        Path(sys.executable).with_name("callgate"),
-    ]
+    command = [sys.executable, "-B", SHARED / "conformance/run.py", cases, "--command", COMMAND]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     failed = {line.split()[1] for line in result.stdout.splitlines() if line.startswith("FAIL ")}
     assert failed == set(), result.stdout
