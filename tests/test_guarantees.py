@@ -182,7 +182,7 @@ def test_generated_and_oversized_schemas_leave_the_grammar_in_force(lab, name, s
     deep = closed(end={"type": "null"})
     for _ in range(12):
         deep = closed(**{"long_key_" * 8: deep})
-    schemas = [wide, deep, closed(**{"": {"type": "null"}}), *(random_object(rng)[0] for rng in seeds(4))]
+    schemas = [wide, deep, closed(**{"": {"type": "null"}}), *(random_object(rng)[0] for rng in seeds(8))]
     for schema in schemas:
         response_format = {"type": "json_schema", "json_schema": {"name": "x", "schema": schema}}
         answer = ask(lab[name], False, tools=None, response_format=response_format, max_tokens=2)
@@ -192,8 +192,8 @@ def test_generated_and_oversized_schemas_leave_the_grammar_in_force(lab, name, s
 @pytest.mark.parametrize("name", ["llamacpp-native", "ollama-native", "openai"])
 def test_on_a_native_route_a_guarantee_holds_or_is_an_error(lab, name):
     tools = [strict("fill", **HOSTILE)] if name != "openai" else [LAMP]
-    answer = ask(lab[name], False, "Say yes.", tools=tools, tool_choice="required", max_tokens=60)
-    assert answer.status == 422 or answer.calls or (answer.finish, answer.content) == ("length", ""), answer
+    answer = ask(lab[name], False, "Say yes.", tools=tools, tool_choice="required", max_tokens=400)
+    assert (answer.status, answer.finish) in ((200, "tool_calls"), (422, None)), answer
     assert_fit(answer, tools)
     schema = closed(**HOSTILE) if name != "openai" else closed(**{key: HOSTILE[key] for key in ("lookahead", "long")})
     hostile = {"type": "json_schema", "json_schema": {"name": "x", "schema": schema}}
