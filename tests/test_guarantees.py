@@ -261,6 +261,7 @@ def test_ollama_reads_no_part_of_a_conversation_twice(lab):
         assert sum(evaluated) < prompt + 30
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("mode", ["auto", "native"])
 def test_ollamas_context_grows_for_a_long_prompt_and_never_shrinks(tmp_path, mode):
     with ollama(tmp_path, {"small": "tools.gotmpl"}, context=128) as url:

@@ -15,7 +15,8 @@ TESTS = Path(__file__).parents[1]
 TEMPLATES = TESTS / "engines"
 ENGINES = Path(os.environ.get("CALLGATE_ENGINES") or TESTS.parent / ".engines")
 WEIGHTS = ENGINES / "model.gguf"
-THREADS = str(min(os.cpu_count(), 2))
+# An engine's threads spin while they wait for each other. Two engines that share the cores then take seconds a token.
+THREADS = "1" if "PYTEST_XDIST_WORKER" in os.environ else str(min(os.cpu_count(), 2))
 HUB_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
