@@ -14,65 +14,20 @@ from typing import Any
 
 import uvicorn
 from prometheus_client.multiprocess import mark_process_dead
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.supervisors import Multiprocess
 
 from backends.errors import CallgateError
 from gateway.app import App
 from gateway.catalog import Catalog
+from gateway.connection import Connection
 from gateway.loading import Source
 from gateway.metrics import SHARED_FOLDER_VARIABLE
 from gateway.settings import ServerSettings, Settings, SettingsError
 
 # Longer than clients and load balancers keep an idle connection, so that none is closed as they reuse it.
 _KEEP_ALIVE = 75
-_MAX_HEAD_BYTES = 64 << 10
 _GREETING_WAIT = 2
 _WORKER_PATIENCE = 30  # A worker that is busy with a large request is not dead.
-
-
-class _BoundedHead(HttpToolsProtocol):
-    """uvicorn would keep headers of any size, and wait for them for ever, before anyone has shown a key."""
-
-    def __init__(self, patience: float, **options: Any) -> None:
-        super().__init__(**options)
-        self._patience, self._room = patience, _MAX_HEAD_BYTES
-        self._timer: asyncio.TimerHandle | None = None
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self._expect_head()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._stop_timer()
-        super().connection_lost(exc)
-
-    def data_received(self, data: bytes | memoryview) -> None:
-        if self.cycle and self.cycle.response_complete:
-            self._expect_head()
-        while data and not self.transport.is_closing():
-            piece, data = data[: self._room], data[self._room :]
-            self._room -= len(piece)
-            super().data_received(piece)
-            if not self._room:
-                self.send_400_response(f"The headers are larger than {_MAX_HEAD_BYTES >> 10} KB.")
-
-    def on_headers_complete(self) -> None:
-        self._stop_timer()
-        self._room = _MAX_HEAD_BYTES
-        super().on_headers_complete()
-
-    def on_body(self, body: bytes) -> None:
-        self._room = _MAX_HEAD_BYTES
-        super().on_body(body)
-
-    def _expect_head(self) -> None:
-        self._timer = self._timer or self.loop.call_later(self._patience, self.transport.close)
-
-    def _stop_timer(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-            self._timer = None
 
 
 class _Workers(Multiprocess):
@@ -115,7 +70,7 @@ def listeners(settings: ServerSettings) -> list[socket.socket]:
 def configure(app: Any, settings: ServerSettings, **options: Any) -> uvicorn.Config:
     return uvicorn.Config(
         app,
-        http=partial(_BoundedHead, settings.client_timeout),  # type: ignore[arg-type]
+        http=partial(Connection, settings.client_timeout),  # type: ignore[arg-type]
         interface="asgi3",
         lifespan="on",
         ws="none",

@@ -101,10 +101,6 @@ class Exchange:
         self._own_load.turns += turns
 
     async def read(self) -> bytes:
-        if b"upgrade" in self.headers and b"upgrade" in self.headers.get(b"connection", b"").lower():
-            raise InvalidRequestError(  # Java's client asks for HTTP/2 that way, and httptools then skips the body.
-                "The body of a request with an Upgrade header cannot be read. Set the client to HTTP/1.1."
-            )
         self._check_size(int(self.headers.get(b"content-length", 0)))  # Before any of it is read.
         pieces, has_more, together = [], True, _BODIES_AT_ONCE * self._settings.max_body_mb
         while has_more:

@@ -1,4 +1,7 @@
 import json
+import re
+import socket
+import time
 
 import pytest
 
@@ -85,9 +88,25 @@ def test_a_second_try_is_counted(pair):
     assert metric(client, "callgate_retries_total", kind="second_try") == 1
 
 
-def test_a_request_for_http_2_is_told_what_to_do(pair):
+@pytest.mark.parametrize("connection", ["Upgrade, HTTP2-Settings", "close, upgrade"])
+@pytest.mark.parametrize("size", [10, 200_000])
+def test_an_offer_of_http_2_is_declined_and_the_request_served(pair, connection, size):
+    engine, client = pair()
+    body = json.dumps(client.body(messages=[{"role": "user", "content": "x" * size}])).encode()
+    for content in (body, iter([body[:7], body[7:]]), body):  # On one connection, unless it is closed.
+        headers = {"connection": connection, "upgrade": "h2c"}
+        response = client.http.post("/v1/chat/completions", content=content, headers=headers)
+        assert (response.status_code, len(engine.sent["messages"][0]["content"])) == (200, size)
+
+
+def test_an_offer_is_declined_wherever_the_request_is_split(pair, seeds):
     _, client = pair()
-    response = client.http.post(
-        "/v1/chat/completions", json=client.body(), headers={"connection": "Upgrade", "upgrade": "h2c"}
-    )
-    assert (response.status_code, "HTTP/1.1" in response.json()["error"]["message"]) == (400, True)
+    body, url = json.dumps(client.body()), client.http.base_url
+    head = f"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n"
+    both = f"{head}Connection: Upgrade\r\nUpgrade: h2c\r\n\r\n{body}{head}Connection: close\r\n\r\n{body}".encode()
+    for cut in (0, both.index(b"{"), both.index(b"{") - 1, *(rng.randrange(len(both)) for rng in seeds(10))):
+        with socket.create_connection((url.host, url.port), timeout=30) as peer, peer.makefile("rb") as answers:
+            peer.sendall(both[:cut])
+            time.sleep(0.02)
+            peer.sendall(both[cut:])
+            assert re.findall(rb"HTTP/1.1 (\d+)", answers.read()) == [b"200", b"200"]
