@@ -20,6 +20,7 @@ from backends.wire import Reader
 
 _STOP = re.compile(r'^stop\s+(".*")$', re.MULTILINE)
 _NUM_CTX = re.compile(r"^num_ctx\s+(\d+)$", re.MULTILINE)
+_REPEAT_PENALTY = re.compile(r"^repeat_penalty\s", re.MULTILINE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +28,7 @@ class _OllamaInfo(ModelInfo):
     window: ContextSize
     num_ctx: int | None  # The Modelfile's.
     added_bos: str
+    defaults: Json  # Options for a request that does not have them.
 
 
 class OllamaBackend(RemoteBackend[_OllamaInfo]):
@@ -68,6 +70,8 @@ class OllamaBackend(RemoteBackend[_OllamaInfo]):
             window=ContextSize(trained),
             num_ctx=int(found[1]) if (found := _NUM_CTX.search(parameters)) else None,
             added_bos=tokens.get("bos_token", "") if _adds_bos(facts) else "",
+            # Older versions default to 1.1, which punishes the punctuation of a second call, and copied text.
+            defaults={"repeat_penalty": 1} if is_local and not _REPEAT_PENALTY.search(parameters) else {},
         )
 
     async def _identity(self, model: str) -> object:
@@ -136,6 +140,7 @@ class OllamaBackend(RemoteBackend[_OllamaInfo]):
         self, path: str, body: Json, reader: Callable[[], Reader[Event]], cap: int | None
     ) -> AsyncGenerator[list[Event]]:
         window = await self._window(body, cap)
+        body["options"] = (await self.describe(body["model"])).defaults | body["options"]
         needed, answered = window.estimate(body), False
         while True:
             window.grow(needed, cap)

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from tests.support.scripted import Reply, whole
 
 
@@ -49,8 +51,19 @@ def test_the_request_is_rewritten_for_its_native_api(pair):
     ]
     properties = sent["tools"][0]["function"]["parameters"]["properties"]
     assert properties == {"n": {"type": "integer", "description": '{"maximum":9}'}, "any": {}}
-    assert sent["options"] == {"num_predict": 5, "top_k": 3, "num_ctx": 9000}
+    assert sent["options"] == {"num_predict": 5, "top_k": 3, "num_ctx": 9000, "repeat_penalty": 1}
     assert (sent["think"], sent["truncate"], answer.headers["x-callgate-dropped"]) == (False, False, "options")
+
+
+@pytest.mark.parametrize(
+    ("parameters", "fields", "expected"),
+    [("top_k 20", {}, 1), ("top_k 20\nrepeat_penalty     1.05", {}, None), ("", {"repetition_penalty": 1.2}, 1.2)],
+)
+def test_repetition_is_penalised_only_if_the_modelfile_or_the_client_asks(pair, parameters, fields, expected):
+    engine, client = pair("ollama")
+    engine.routes["/api/show"]["parameters"] = parameters
+    client.chat(**fields)
+    assert engine.sent["options"].get("repeat_penalty") == expected
 
 
 def test_tools_are_withheld_under_none_and_its_own_stops_are_kept(pair):
