@@ -138,7 +138,7 @@ def test_no_call_is_made_that_the_choice_forbids(lab, name, stream):
 def test_strict_holds_under_auto_and_parallel_calls_survive_it(lab, name, stream):
     tool = strict("get_weather", city={"enum": ["Paris", "Tokyo"]}, unit={"const": "K"})  # The history has no unit.
     both = [("get_weather", {"city": city, "unit": "K"}) for city in ("Paris", "Tokyo")]
-    assert ask(lab[name], stream, messages=pairs(), tools=[tool], max_tokens=90).calls[:2] == both
+    assert ask(lab[name], stream, messages=pairs(), tools=[tool]).calls == both
     for tools in ([tool], [TOOL]):
         answer = ask(lab[name], stream, messages=pairs(), tools=tools, parallel_tool_calls=False)
         assert ([arguments["city"] for _, arguments in answer.calls], answer.finish) == (["Paris"], "tool_calls")

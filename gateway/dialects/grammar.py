@@ -13,6 +13,7 @@ from backends.grammar_schema import arguments_schema, grammar_schema
 from backends.jsontext import Json, dumps_text
 from gateway.dialects.dialect import JSON_CODECS, Form
 from gateway.dialects.markers import Marker
+from gateway.dialects.spelling import spaces_of
 
 _ANY_TEXT = "/(?s:.*)/"
 # The model's own last token may reach past the call. Forbidding it would push the model to a longer value.
@@ -39,15 +40,14 @@ def call_grammar(form: Form, example: str, heads: list[tuple[str, Tool]]) -> str
 def answer_grammar(schema: Json) -> str:
     safe = grammar_schema(schema, for_llguidance=True).schema
     ending = "" if safe.get("type") in ("object", "array") else _literal("\n")  # A number has no end of its own.
-    return f"start: answer {ending}\nanswer: {_json(safe, compact=False)}"
+    return f"start: answer {ending}\nanswer: {_json(safe)}"
 
 
 def _literal(text: str) -> str:
     return json.dumps(text, ensure_ascii=False) if text else ""
 
 
-def _json(schema: Json, *, compact: bool) -> str:
-    space = "" if compact else " "
+def _json(schema: Json, space: str = " ") -> str:
     layout = {"whitespace_flexible": False, "item_separator": f",{space}", "key_separator": f":{space}"}
     return f"%json {dumps_text(schema | {'x-guidance': layout})}"
 
@@ -68,7 +68,7 @@ class _Writer:
     def __init__(self, form: Form, example: str) -> None:
         self.rules: list[str] = []
         self._form, self._example = form, example
-        self._is_compact = '"key1":"' in example
+        self._around, self._inside = spaces_of(example)
         between = example.partition("value1")[2].partition("key2")[0]
         own = form.padding[1] + "".join((*form.value_close[:1], *(key.partition("{key}")[0] for key in form.key[:1])))
         self._gap = "\n" if between.count("\n") > own.count("\n") else ""
@@ -77,8 +77,8 @@ class _Writer:
     def body(self, schema: Json) -> str:
         form = self._form
         if form.codec in JSON_CODECS:
-            value = self._rule(_json(schema, compact=self._is_compact))
-            return f'{_literal("" if self._is_compact else " ")} {value} "}}"' if form.codec == "json" else value
+            value = self._rule(_json(schema, self._inside))
+            return f'{_literal(self._around)} {value} "}}"' if form.codec == "json" else value
         if form.codec == "tagged":
             return f"{self._members(schema, '')} {_literal(self._gap + self._spelled(next(iter(form.close), '')))}"
         if form.codec == "python":
@@ -109,7 +109,7 @@ class _Writer:
         if not _BARE_KEY.fullmatch(key):
             raise _OutOfReachError
         if form.codec == "python":
-            return f"{_literal(key + '=')} {self._rule(_json(schema, compact=False))}"
+            return f"{_literal(key + '=')} {self._rule(_json(schema))}"
         if form.codec == "braces":
             return f"{_literal(key + ':')} {self._braced(schema)}"
         marker = next((m for m in form.key if Marker(m).whole.search(self._example)), form.key[0])
@@ -140,7 +140,7 @@ class _Writer:
         elif form.item and "items" in schema:
             value = self._pair(form.item, schema["items"]) + _repeats(schema, 0)
         else:
-            value = self._rule(_json(schema, compact=False))
+            value = self._rule(_json(schema))
         return f"{value} {_literal(padding + closer)}"
 
     def _braced(self, schema: Json) -> str:
@@ -155,7 +155,7 @@ class _Writer:
                 more = f'("," {item}){_repeats(branch, 1)}' if branch.get("maxItems") != 1 else ""
                 choices.append(f'"[" ({item} {more}){"" if branch.get("minItems") else "?"} "]"')
             else:
-                choices.append(self._rule(_json(branch, compact=True)))
+                choices.append(self._rule(_json(branch, "")))
         return self._rule(" | ".join(choices))
 
     def _text(self, branches: list[Json], padding: str, closer: str) -> str:

@@ -1,10 +1,11 @@
-"""How a model starts a call, so that the gateway can write that start for it."""
+"""How a model starts, spaces and ends a call, so that the gateway can write those parts for it."""
 
 import re
 from dataclasses import dataclass
 from typing import Final
 
 from backends.jsontext import Json
+from backends.lexer import COMMA, KEY, Token
 from gateway.dialects.dialect import Form
 from gateway.dialects.table import DIALECTS
 from gateway.prompts import managed
@@ -19,6 +20,7 @@ class Spelling:
     after_reasoning: str  # The same from the last word of reasoning, and so with its closer.
     members: str  # Where the name is inside the JSON: from its first brace to the arguments. Otherwise empty.
     example: str  # A whole call, for a prompt.
+    line_end: str = ""  # The line breaks after a JSON body, if they come whether or not another call follows.
 
     @property
     def reasoning_end(self) -> str:
@@ -44,6 +46,20 @@ def up_to_arguments(form: Form, written: str, name: str, spelling: Spelling) -> 
     if own := re.match(rf"""\{{[^{{]*?{":" if key else ""}\s*(["']){re.escape(name)}\1""", written):
         return own[0] + (f', "{key}":' if key else ":")
     return f'{{"{form.name_keys[0]}": "{name}", "{key}":' if key else f'{{"{name}":'
+
+
+def spaces_of(example: str) -> tuple[str, str]:
+    """What follows a colon or a comma of JSON: around the arguments, and inside them. Go's templates differ in that."""
+    return " " * (':{"key1"' not in example), " " * ('"key1":"' not in example)
+
+
+def respaced(tokens: list[Token], form: Form, example: str, *, holds_name: bool) -> str:
+    """A JSON body, or only the arguments in it, spaced as in the example."""
+    around, inside = spaces_of(example)
+    return around * (form.codec == "json" and not holds_name) + "".join(
+        text + (around if holds_name and depth == 1 else inside) * (kind in (KEY, COMMA))
+        for kind, text, depth in tokens
+    )
 
 
 def envelope_schema(spelling: Spelling, arguments: dict[str, Json]) -> Json:

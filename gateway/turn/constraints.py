@@ -6,7 +6,7 @@ from backends.backend import ModelInfo
 from backends.generation import Tool
 from backends.grammar_schema import MAX_GRAMMAR_BYTES, arguments_schema, grammar_bytes, grammar_schema
 from backends.jsontext import Json
-from backends.lexer import Lexer
+from backends.lexer import Lexer, Token
 from gateway.dialects.dialect import JSON_CODECS, Form
 from gateway.dialects.grammar import answer_grammar, call_grammar
 from gateway.dialects.spelling import NAME, Spelling, envelope_schema
@@ -19,6 +19,8 @@ class Value:
     schema: Json | None = None
     grammar: str | None = None
     lexer: Lexer | None = None  # Finds its end, unless a grammar does.
+    tokens: list[Token] = field(default_factory=list)  # The lexer's so far.
+    form: Form | None = None  # Of a call.
     start: str = ""  # What the gateway writes first.
     closing: str = ""  # What the call still lacks after it.
     holds_name: bool = False  # It is all of a JSON body, and not only the arguments in it.
@@ -49,8 +51,8 @@ class _Schemas(Constraints):
         schema, exact_for = arguments_schema(tool).schema, _exact([tool], for_llguidance=False)
         if form.codec == "json" and _may_go_on(schema):
             whole = envelope_schema(replace(self._spelling, form=form), {tool.name: schema})
-            return Value(whole, lexer=Lexer(), holds_name=True, exact_for=exact_for)
-        return Value(schema, lexer=Lexer(), closing="}" * (form.codec == "json"), exact_for=exact_for)
+            return Value(whole, lexer=Lexer(), form=form, holds_name=True, exact_for=exact_for)
+        return Value(schema, lexer=Lexer(), form=form, closing="}" * (form.codec == "json"), exact_for=exact_for)
 
     def choice(self, tools: list[Tool], opening: str) -> Value | None:
         if len(tools) == 1 or not self._spelling.members:  # Only a name inside the JSON is within a schema's reach.
@@ -58,7 +60,8 @@ class _Schemas(Constraints):
         schema = envelope_schema(self._spelling, {tool.name: arguments_schema(tool).schema for tool in tools})
         if grammar_bytes(schema) > MAX_GRAMMAR_BYTES:
             return None
-        return Value(schema, lexer=Lexer(), start=opening, exact_for=_exact(tools, for_llguidance=False))
+        form, exact_for = self._spelling.form, _exact(tools, for_llguidance=False)
+        return Value(schema, lexer=Lexer(), form=form, start=opening, holds_name=True, exact_for=exact_for)
 
     def answer(self, schema: Json) -> Value:
         return Value(grammar_schema(schema).schema, lexer=Lexer(), is_answer=True)
@@ -78,7 +81,7 @@ class _Grammars(Constraints):
     def _call(self, form: Form, heads: list[tuple[str, Tool]]) -> Value | None:
         grammar = call_grammar(form, self._spelling.example, heads)
         tools = [tool for _, tool in heads if form.codec in JSON_CODECS]
-        return Value(grammar=grammar, exact_for=_exact(tools, for_llguidance=True)) if grammar else None
+        return Value(grammar=grammar, form=form, exact_for=_exact(tools, for_llguidance=True)) if grammar else None
 
 
 def _may_go_on(arguments: Json) -> bool:

@@ -1,4 +1,4 @@
-"""Joins the end of a constrained call to the free text after it.
+"""Joins the end of a constrained call to the free text after it, where its closing signs tell whether another follows.
 
 To a tokenizer `"}}]` and `"}},` are different words, not one word with two endings. A model that is handed `"}` has
 therefore been told which of them it meant, and then often adds calls that nobody asked for. So the continuation starts

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from backends.events import NATURAL_ENDS, CallEnd, CallStart, Event, Finish, Reasoning, Text
 from backends.generation import Generation, Tool
 from gateway.dialects.codecs.draft import Body
-from gateway.dialects.spelling import NAME, Spelling, up_to_arguments
+from gateway.dialects.spelling import NAME, Spelling, respaced, up_to_arguments
 from gateway.dialects.syntax import Syntax
 from gateway.prompts.escapes import spelled_out
 from gateway.turn.conformity import format_schema
@@ -55,7 +55,7 @@ class Steering:
         self._out: list[Event] = []
         self._value: Value | None = None
         self._seam: Seam | None = None
-        self._calls = self._prose = self._segments = 0
+        self._calls = self._prose = self._segments = self._value_at = 0
         self._is_prefilled = self._in_call = self._at_call_temperature = False
         if course.in_reasoning or course.may_reason:
             return
@@ -209,14 +209,14 @@ class Steering:
             self._read_value(answer, answer.start)
 
     def _continue_from(self, text: str, value: Value | None) -> None:
-        self._value, self.interrupts = value, True
+        self._value, self._value_at, self.interrupts = value, len(text), True
         for start in self._transcript.rewind(text)[self._calls :]:
             self._start_call(start)
 
     def _read_value(self, value: Value, text: str) -> None:
         """It hangs up where the value ends: a model that may write nothing more pads it with whitespace."""
         if lexer := value.lexer:
-            lexer.feed(text)
+            value.tokens += lexer.feed(text)
             text = text[: lexer.position] if lexer.done else text
         self._out.append(Text(text)) if value.is_answer else self._watch(Text(text))
         if lexer and lexer.failed and not self.interrupts:
@@ -232,7 +232,20 @@ class Steering:
         if value.is_answer or request.parallel_calls is False or (request.named_tool and not request.parallel_calls):
             self._end()
         else:
-            self._seam = Seam(self._transcript.text, value.closing)
+            self._leave_call(value)
+
+    def _leave_call(self, value: Value) -> None:
+        """A model that is shown a call unlike its template's repeats calls, or leaves out the next."""
+        assert value.form
+        spelling, text = self._course.spelling, self._transcript.text
+        if value.lexer:  # The next turn's prompt has this spacing too, so the engine would read it again in any case.
+            body = respaced(value.tokens, value.form, spelling.example, holds_name=value.holds_name)
+            text = text[: self._value_at] + body
+        if spelling.line_end and value.form == spelling.form and not self._transcript.is_in_list:
+            text = text[: text.rindex("}") + 1] + value.closing + spelling.line_end
+        else:
+            self._seam = Seam(text, value.closing)
+        self._transcript.rewind(text)
 
     def _read_seam(self, seam: Seam, text: str) -> None:
         new = seam.read(text)

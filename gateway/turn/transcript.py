@@ -31,6 +31,12 @@ class Transcript:
         text = self.text
         return text[: self._syntax.reasoning_close.find(text, 0, final=True)[0]]
 
+    @property
+    def is_in_list(self) -> bool:
+        """Whether the last call is an item of a list."""
+        body = self._scanner.bodies[-1] if self._scanner.bodies else None
+        return body is not None and self.text[: body.at].rstrip().endswith(("[", ","))
+
     def read(self, event: Text | Finish) -> list[tuple[Event, Body | None]]:
         """What the scanner makes of it, each start of a call with the place of its body."""
         known = len(self._scanner.bodies)

@@ -1,4 +1,4 @@
-"""Learns what a prompt of ours needs to know of a template: its layout, its turn markers and how it starts a call."""
+"""Learns what a prompt of ours needs to know of a template: its layout, its turn markers and how it spells a call."""
 
 import re
 from dataclasses import replace
@@ -6,6 +6,7 @@ from dataclasses import replace
 from backends.events import Finish, Text
 from backends.generation import Message, Tool
 from backends.jsontext import Json
+from gateway.dialects.dialect import JSON_CODECS
 from gateway.dialects.learning.cuts import MARKER, shared_start
 from gateway.dialects.learning.sources import Source
 from gateway.dialects.learning.specimens import (
@@ -162,7 +163,14 @@ def learn_spelling(specimens: Specimens, syntax: Syntax) -> Spelling | None:
         joint = f"\n{closer}\n\n{opening.lstrip()}"
     example = re.sub("|".join(_EXAMPLE_WORDS), lambda word: _EXAMPLE_WORDS[word[0]], text.strip())
     opening, joint, members = (part.replace(WORDS.name, NAME) for part in (opening, joint, members))
-    return Spelling(body.form, opening, joint, members, example)
+    line_end = _line_end(specimens) if body.form.codec in JSON_CODECS else ""
+    return Spelling(body.form, opening, joint, members, example, line_end)
+
+
+def _line_end(specimens: Specimens) -> str:
+    texts = [specimens.calls[kind].text if kind in specimens.calls else "" for kind in ("plain", "several")]
+    alone, followed = (re.match(r'"\}+(\n+)', text.partition(VALUES[1])[2]) for text in texts)
+    return alone[1] if alone and followed and alone[0] == followed[0] else ""
 
 
 def _past_reasoning(text: str, syntax: Syntax) -> int:

@@ -18,7 +18,15 @@ TAGGED = HERMES.replace(
     "<function={{ call.function.name }}>\n{% for key, value in call.function.arguments | items %}"
     "<parameter={{ key }}>\n{{ value }}\n</parameter>\n{% endfor %}</function>",
 )
+LISTED = (
+    HERMES.replace(
+        "{% for call in message.tool_calls or [] %}\n<tool_call>\n",
+        '{% for call in message.tool_calls or [] %}{{ "<tool_call>[" if loop.first else ", " }}',
+    )
+).replace("\n</tool_call>{% endfor %}", '{{ "]</tool_call>" if loop.last }}{% endfor %}')
+COMPACT = HERMES.replace("call.function.arguments | tojson", 'call.function.arguments | tojson(separators=(",", ":"))')
 HEAD = '<tool_call>\n{"name": "lamp", "arguments":'
+LIST_HEAD = HEAD.replace("\n", "[")
 
 
 def call(colour):
@@ -40,11 +48,12 @@ both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "stre
 @pytest.mark.parametrize("kind", ["llamacpp", "ollama"])
 def test_a_strict_call_is_constrained_after_its_name_and_the_model_then_goes_on(raw, kind, stream):
     route, client = raw(kind)
-    clock = '"}}\n</tool_call>\n<tool_call>\n{"name": "get_time", "arguments": {}}\n</tool_call>'
+    clock = '</tool_call>\n<tool_call>\n{"name": "get_time", "arguments": {}}\n</tool_call>'
     route.model = writes(f"Sure. {call('pink')}", '{"colour": "red"}\t\t\t', clock)
     answer = client.chat(tools=[LAMP, CLOCK], stream=stream, max_tokens=200)
     assert (answer.content, answer.calls) == ("Sure. ", [("lamp", {"colour": "red"}), ("get_time", {})])
-    assert continuations(route) == [("", False), (f"Sure. {HEAD}", True), (f'Sure. {HEAD}{{"colour": "red', False)]
+    closed_call = call("red").removesuffix("</tool_call>")
+    assert continuations(route) == [("", False), (f"Sure. {HEAD}", True), (f"Sure. {closed_call}", False)]
     assert answer.usage[1] == 200 - route.asked[2].limit + len(tokens_of(clock)) + 1
     assert route.asked[0].limit > route.asked[1].limit > route.asked[2].limit
 
@@ -58,25 +67,65 @@ def test_nothing_is_constrained_that_is_no_call(raw, text):
 
 def test_a_call_whose_name_comes_last_is_written_again(raw):
     route, client = raw()
-    route.model = writes('<tool_call>\n{"arguments": {"colour": "pink"}, "name": "lamp"}', '{"colour": "red"}', '"}}')
+    route.model = writes('<tool_call>\n{"arguments": {"colour": "pink"}, "name": "lamp"}', '{"colour": "red"}', "")
     assert client.chat(tools=[LAMP]).calls == [("lamp", {"colour": "red"})]
     assert continuations(route)[1] == (HEAD, True)
 
 
+@pytest.mark.parametrize("template", [HERMES, LISTED, COMPACT], ids=["wrapped", "listed", "compact"])
+@pytest.mark.parametrize("choice", ["auto", "required"])
+def test_the_model_goes_on_from_a_call_as_its_template_writes_it(raw, template, choice, seeds):
+    route, client = raw(template=template)
+    for rng in seeds(5):
+        last = rng.choice([{"type": "string"}, {"type": "array"}])  # The grammar then holds the arguments, or the body.
+        tool = strict("lamp", at=closed(x={"type": "number"}, y={"type": "null"}), note=last)
+        note = 'a ,b":c' if last["type"] == "string" else [1, {"k": ", "}]
+        arguments = {"at": {"x": 1.5, "y": None}, "note": note}
+        layout = {
+            "separators": (rng.choice([",", " ,", ",\t"]), rng.choice([":", " : "])),
+            "indent": rng.choice([None, 1]),
+        }
+
+        def model(asked, arguments=arguments, layout=layout):
+            if asked.schema is None:
+                return (LIST_HEAD if template is LISTED else HEAD) * asked.prompt.endswith("assistant\n")
+            is_bare = "at" in asked.schema.get("properties", ())
+            return json.dumps(arguments if is_bare else {"name": "lamp", "arguments": arguments}, **layout)
+
+        route.model, asked = model, [{"role": "user", "content": "Go."}]
+        assert client.chat(messages=asked, tools=[tool, CLOCK], tool_choice=choice).calls == [("lamp", arguments)]
+        continued, route.model = route.prompt, writes("Done.")
+        called = {"id": "c", "function": {"name": "lamp", "arguments": json.dumps(arguments)}}
+        result = {"role": "tool", "tool_call_id": "c", "content": "On."}
+        client.chat(messages=[*asked, {"role": "assistant", "tool_calls": [called]}, result], tools=[tool, CLOCK])
+        assert route.prompt[: len(continued)] == continued
+        assert continued.endswith("}}\n") == (template is not LISTED)
+
+
+@pytest.mark.parametrize("template", [LISTED, HERMES], ids=["the template's", "its own"])
+def test_in_a_list_the_model_writes_the_closing_signs_again(raw, template):
+    route, client = raw(template=template)
+    route.model = writes(LIST_HEAD, '{"colour":"red"}', '"}}, {"name": "get_time", "arguments": {}}]</tool_call>')
+    answer = client.chat(tools=[LAMP, CLOCK])
+    assert (answer.calls, answer.content) == ([("lamp", {"colour": "red"}), ("get_time", {})], "")
+    assert continuations(route)[2] == (LIST_HEAD + ' {"colour": "red', False)
+
+
+@pytest.mark.parametrize(("template", "head"), [(HERMES, HEAD), (LISTED, LIST_HEAD)], ids=["wrapped", "listed"])
 @pytest.mark.parametrize("ending", ['"}, "extra": 1}\n</tool_call>', '"\n  }\n}\n</tool_call>', ""])
-def test_what_follows_constrained_arguments_cannot_undo_the_call(raw, ending):
-    route, client = raw()
-    route.model = writes(call("pink"), '{"colour": "red" }', ending)
+def test_what_follows_constrained_arguments_cannot_undo_the_call(raw, template, head, ending):
+    route, client = raw(template=template)
+    route.model = writes(head, '{"colour": "red" }', ending)
     answer = client.chat(tools=[LAMP])
     assert (answer.calls, answer.finish, len(route.asked)) == ([("lamp", {"colour": "red"})], "tool_calls", 3)
 
 
 def test_a_model_that_would_go_on_with_the_arguments_has_the_call_closed_for_it(raw):
-    route, client = raw()
-    route.model = writes(call("pink"), '{"colour": "red"}', 'dish pink"}}', "\n</tool_call> Done.")
+    route, client = raw(template=LISTED)
+    route.model = writes(LIST_HEAD, '{"colour": "red"}', 'dish pink"}}', "]</tool_call> Done.")
     answer = client.chat(tools=[LAMP])
     assert (answer.calls, answer.content) == ([("lamp", {"colour": "red"})], " Done.")
-    assert continuations(route)[3] == (HEAD + '{"colour": "red"}}', False)
+    assert continuations(route)[3] == (LIST_HEAD + ' {"colour": "red"}}', False)
 
 
 def test_a_named_call_is_one_constrained_request(raw):
@@ -97,7 +146,7 @@ def test_where_the_model_decides_how_the_arguments_end_the_grammar_holds_the_who
 
 def test_under_required_the_grammar_offers_every_tool_and_no_prose_follows(raw):
     route, client = raw()
-    route.model = writes('{"name": "lamp", "arguments": {"colour": "red"}}', '"}}\n</tool_call>\nDone, I think.')
+    route.model = writes('{"name": "lamp", "arguments": {"colour": "red"}}', "</tool_call>\nDone, I think.")
     answer = client.chat(tools=[WEATHER, LAMP], tool_choice="required")
     assert (answer.calls, answer.content, answer.finish) == ([("lamp", {"colour": "red"})], "", "tool_calls")
     assert [body["properties"]["name"]["const"] for body in route.asked[0].schema["anyOf"]] == ["get_weather", "lamp"]
