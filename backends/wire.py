@@ -2,18 +2,15 @@
 
 import asyncio
 import re
-import ssl
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Final, Generic, TypeVar, cast
 
 import aiohttp
 import httpx
-from httpx_aiohttp import AiohttpTransport
 
 from backends.deadline import Deadline
 from backends.errors import BackendError, BackendTimeoutError, BackendUnavailableError, CallgateError, engine_error
@@ -75,13 +72,6 @@ class Reader(ABC, Generic[Item]):
     def take(self) -> list[Item]:
         batch, self.batch = self.batch, []
         return batch
-
-
-def open_transport(ca_file: Path | None) -> httpx.AsyncBaseTransport:
-    """A connection pool. It is used without httpx's client, so no cookie or redirect is followed."""
-    # httpcore's own pool is quadratic in its connections. Idle ones go before the 5 s after which engines close them.
-    limits = httpx.Limits(max_connections=None, keepalive_expiry=3)
-    return AiohttpTransport(verify=ssl.create_default_context(cafile=ca_file) if ca_file else True, limits=limits)
 
 
 class Wire:

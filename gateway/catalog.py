@@ -11,8 +11,8 @@ import httpx
 from backends.backend import Backend
 from backends.errors import BackendUnavailableError, CallgateError, UnknownModelError
 from backends.kinds import open_remote, recognise
+from backends.pool import Pool
 from backends.transformers.backend import TransformersBackend
-from backends.wire import open_transport
 from gateway.prompts.template import ChatTemplate, TemplateError
 from gateway.settings import Placement, Settings, SettingsError
 from gateway.turn.detection import Detector
@@ -179,7 +179,7 @@ class Catalog:
 
 def _transport(backend: str, ca_file: Path | None) -> httpx.AsyncBaseTransport:
     try:
-        return open_transport(ca_file)
+        return Pool(ca_file)
     except OSError as error:
         raise SettingsError(f"backends.{backend}.ca_file: cannot read certificates from {ca_file} ({error})") from None
 

@@ -9,7 +9,7 @@ import openai
 import pytest
 
 from tests.support.gateway import events_of
-from tests.support.scripted import DIE, STALL, Reply, ScriptedEngine, chunk, ending, event, free_port, whole
+from tests.support.scripted import DIE, STALL, Reply, ScriptedEngine, chunk, ending, event, free_port, says, whole
 
 HELLO = chunk({"content": "Hello"})
 QUICK = {"first_token_timeout": 0.5, "silence_timeout": 0.3}
@@ -82,6 +82,33 @@ def test_a_backend_that_is_down_is_named_and_is_used_once_it_is_up(serve):
     assert "'shed'" in answer.error["message"]
     with ScriptedEngine(port=port):
         assert (client.chat().content, client.http.get("/readyz").status_code) == ("Hi.", 200)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_request_on_a_connection_that_the_engine_closes_is_sent_on_a_new_one(pair, stream):
+    engine, client = pair()
+    together, served = threading.Barrier(3, timeout=10), set()
+
+    def serves_a_connection_once(body):
+        if (handler := threading.current_thread()) in served:
+            return Reply([DIE])
+        served.add(handler)
+        return says("Hi.")(body)
+
+    assert client.chat().content == "Hi."
+    engine.script = lambda body: Reply([together.wait, *serves_a_connection_once(body).pieces])
+    assert client.http.post("/v1/chat/completions", json=client.body(n=3)).status_code == 200  # Three are now kept.
+    engine.script = serves_a_connection_once
+    for _ in range(3):
+        engine.requests.clear()
+        assert (client.chat(stream=stream).content, len(engine.requests)) == ("Hi.", 2)
+
+
+@pytest.mark.parametrize(("pieces", "tries"), [([DIE], 2), ([lambda: time.sleep(1.1), DIE], 1), ([HELLO, DIE], 1)])
+def test_a_request_is_sent_again_only_once_and_only_if_it_is_dropped_at_once(pair, pieces, tries):
+    engine, client = pair()
+    engine.script = Reply(pieces)
+    assert (client.chat().status in (502, 503), len(engine.requests)) == (True, tries)
 
 
 @pytest.mark.parametrize("pieces", [[STALL], [HELLO, STALL]], ids=["before the first byte", "mid-answer"])

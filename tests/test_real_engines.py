@@ -116,6 +116,13 @@ def test_a_call_that_the_limit_cuts_off_is_left_out(lab, name):
     assert (answer.calls, answer.finish, answer.usage[1]) == ([], "length", 21)
 
 
+@pytest.mark.parametrize("name", ["llamacpp", "openai"])
+def test_no_request_is_lost_where_llama_server_closes_a_connection_after_a_stream(lab, name):
+    client = lab[name]
+    for _ in range(60):
+        assert client.chat(messages=HELLO, tools=None, stream=True, max_tokens=1).error is None
+
+
 @pytest.mark.parametrize("name", WITH_TOOLS)
 def test_logprobs_spell_the_content(lab, name):
     for stream in (False, True):
