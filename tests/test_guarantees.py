@@ -193,7 +193,9 @@ def test_generated_and_oversized_schemas_leave_the_grammar_in_force(lab, name, s
 def test_on_a_native_route_a_guarantee_holds_or_is_an_error(lab, name):
     tools = [strict("fill", **HOSTILE)] if name != "openai" else [LAMP]
     answer = ask(lab[name], False, "Say yes.", tools=tools, tool_choice="required", max_tokens=400)
-    assert (answer.status, answer.finish) in ((200, "tool_calls"), (422, None)), answer
+    if answer.status != 422:  # A server that enforces the choice itself can go on calling up to the limit.
+        assert answer.calls, answer
+        assert answer.finish == "tool_calls" or (answer.finish, answer.usage[1]) == ("length", 400), answer
     assert_fit(answer, tools)
     schema = closed(**HOSTILE) if name != "openai" else closed(**{key: HOSTILE[key] for key in ("lookahead", "long")})
     hostile = {"type": "json_schema", "json_schema": {"name": "x", "schema": schema}}
@@ -270,7 +272,7 @@ def test_ollamas_context_grows_for_a_long_prompt_and_never_shrinks(tmp_path, mod
             {"backends": {"lab": {"type": "ollama", "url": url}}, "models": {"m": model}}, tmp_path
         ) as client:
 
-            def size_after(text, **fields):
+            def size_after(text="", **fields):
                 answer = ask(client, False, text, tools=None, **{"max_tokens": 2} | fields)
                 [loaded] = httpx.get(f"{url}/api/ps", trust_env=False).json()["models"]
                 return answer, loaded["context_length"]
@@ -279,12 +281,15 @@ def test_ollamas_context_grows_for_a_long_prompt_and_never_shrinks(tmp_path, mod
             answer, size = size_after("7 " * 150)  # Far more tokens than its length suggests.
             assert (answer.usage[0] > 300, size) == (True, 512)
             assert size_after("Hi.")[1] == 512
-            counting = "Count on: " + "".join(f"{n}, " for n in range(100, 196))
-            answer, size = size_after(counting, max_tokens=60)
+            numbers = "".join(f"{n}, " for n in range(100, 121))
+            turn = [{"role": "user", "content": "Count."}, {"role": "assistant", "content": numbers}]
+            counting = {"messages": (turn * 5)[:-1], "max_tokens": 60}
+            answer, size = size_after(**counting)
             if mode == "native":  # A chat cannot be resumed, so only the next request has the room.
                 assert (answer.finish, size) == ("length", 512)
-                answer, size = size_after(counting, max_tokens=60)
+                answer, size = size_after(**counting)
             assert (answer.usage[0] < 512 < sum(answer.usage), answer.usage[1], size) == (True, 60, 1024)
+            assert answer.content == numbers[:60]
             assert size_after("7 " * 600)[0].error["code"] == "context_length_exceeded"
             relayed = client.http.post("/v1/completions", json={"model": "m", "prompt": "7 " * 600})
             assert relayed.json()["error"]["code"] == "context_length_exceeded"
