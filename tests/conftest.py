@@ -1,4 +1,6 @@
+import os
 import random
+import re
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -13,6 +15,9 @@ from tests.support.scripted import ScriptedEngine
 if not (Path(__file__).parents[2] / "shared/conformance").is_dir():
     collect_ignore = ["test_conformance.py", "test_corpus_on_the_raw_route.py"]
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # For torch and MKL, whose threads spin as the engines' own do.
+    os.environ["OMP_NUM_THREADS"] = "1"
+
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run the long form of the seeded tests")
@@ -24,6 +29,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "lab" in item.fixturenames:
             item.add_marker("heavy")
+            # What is in an engine's cache changes its rounding, so one worker takes all its tests, in their order.
+            if engine := re.search(r"o?llama|openai|bundled", item.name):
+                item.add_marker(pytest.mark.xdist_group(engine[0].replace("openai", "llama")))
 
 
 @pytest.hookimpl(wrapper=True)
