@@ -1,5 +1,6 @@
 """llama.cpp's llama-server."""
 
+import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field, replace
@@ -26,6 +27,7 @@ _ANSWER_FIELDS = (
     *("tokens_evaluated", "tokens_predicted", "timings"),
 )
 _STEPS_TO_RELEASE = 4
+_TURN_ON_THE_CPU = 0.05  # Seconds.
 
 
 @dataclass(frozen=True)
@@ -118,11 +120,15 @@ class LlamaCppBackend(RemoteBackend[_LlamaInfo]):
 
         It answers /slots between two steps of the model, so a few answers outlast that token at any speed.
         """
+        earlier = None
         with suppress(CallgateError):
             for _ in range(_STEPS_TO_RELEASE):
                 slots = await self._wire.fetch_list(f"/slots?model={quote(model, safe='')}")
                 if not any(slot.get("is_processing") for slot in slots):
                     return
+                if slots == earlier:  # On a busy machine, our questions have kept it from its next step.
+                    await asyncio.sleep(_TURN_ON_THE_CPU)
+                earlier = slots
 
     async def _prompt(self, generation: Generation, prompt: str, info: _LlamaInfo) -> str | list[int]:
         bos = info.template_tokens.get("bos_token", "")

@@ -1,5 +1,8 @@
-from tests.support.gateway import CLOCK
-from tests.support.scripted import says
+import time
+
+from tests.support.gateway import CLOCK, strict
+from tests.support.raw import writes
+from tests.support.scripted import says, whole
 
 
 def test_a_named_choice_is_required_with_that_tool_alone(pair):
@@ -32,6 +35,24 @@ def test_a_connection_is_not_reused_after_a_stream(pair):
     engine, client = pair("llamacpp")
     client.chat(stream=True)
     assert engine.last_headers["connection"] == "close"
+
+
+def test_a_continuation_waits_for_its_slot_though_the_server_steps_only_when_left_alone(raw):
+    route, client = raw()
+    polls, was_free = [], []
+
+    def is_free():
+        return bool(polls) and time.monotonic() > polls[0] + 0.04
+
+    def slots(_):
+        polls.append(time.monotonic())
+        return whole([{"is_processing": not is_free(), "next_token": [{"n_decoded": 9}]}])
+
+    route.engine.routes["/props"]["total_slots"], route.engine.routes["/slots"] = 4, slots
+    model = writes('<tool_call>\n{"name": "lamp", "arguments": {"on": 1}}', '{"on": true}')
+    route.model = lambda asked: was_free.append(is_free()) or model(asked)
+    answer = client.chat(tools=[strict("lamp", on={"type": "boolean"})], parallel_tool_calls=False)
+    assert (answer.calls, was_free) == ([("lamp", {"on": True})], [False, True])
 
 
 def test_a_template_that_only_the_engine_can_compile_does_not_stop_it(pair):
