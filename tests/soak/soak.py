@@ -102,13 +102,20 @@ class Soak:
         self._engine = self._stack.enter_context(subprocess.Popen(command, cwd=ROOT))
         self._stack.callback(self._engine.kill)
 
+    async def _watch(self, seconds):
+        """One reading can miss the peak: at any moment some clients are between two requests."""
+        until = time.monotonic() + seconds
+        while time.monotonic() < until:
+            await asyncio.sleep(0.25)
+            streams = await asyncio.to_thread(metric, self.gateway, "callgate_open_streams")
+            self.most_streams = max(self.most_streams, streams)
+
     async def _disturb(self, cycles):
         for _ in range(cycles):
             began = time.monotonic()
-            await asyncio.sleep(5)
+            await self._watch(5)
             self.gateway.file.write_text(json.dumps(self._config()))
-            await asyncio.sleep(5)
-            self.most_streams = max(self.most_streams, metric(self.gateway, "callgate_open_streams"))
+            await self._watch(5)
             self._engine.kill()
             await asyncio.sleep(1)
             self._start_engine()
@@ -153,7 +160,7 @@ def soak(streams, cycles, folder):
             levels.append(trial.settle(levels[0]))
         assert trial.gateway.log.read_text().count("reloaded") == 2 * cycles
     assert levels[-1]["MB"] <= levels[1]["MB"] * 1.15, levels
-    assert trial.most_streams > 0.95 * streams
+    assert trial.most_streams > 0.95 * streams, trial.most_streams
     assert min(trial.outcomes[kind] for kind in ("right", "error event", "left", "status 503")) > 0
     return {"outcomes": trial.outcomes, "most streams": trial.most_streams, "levels": levels}
 
