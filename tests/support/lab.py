@@ -8,6 +8,8 @@ import pytest
 from tests.support.gateway import running_gateway
 from tests.support.real import HUB_MODEL, TEMPLATES, llama_server_process, ollama
 
+# conda-forge's llama-server writes three times as fast with this cache as with its default of 16-bit floats.
+_QUICK_CACHE = ("--flash-attn", "on", "--cache-type-k", "q8_0", "--cache-type-v", "q8_0")
 TOOL = {
     "type": "function",
     "function": {
@@ -52,7 +54,7 @@ class Lab:
             "llamacpp-plain": (),
             "llamacpp-embeddings": ("--embeddings", "--pooling", "mean"),
         }.get(name, ("--chat-template-file", TEMPLATES / "tools.jinja"))
-        return self._once(flags, lambda: llama_server_process(self.folder, *flags))[0]
+        return self._once(flags, lambda: llama_server_process(self.folder, *flags, *_QUICK_CACHE))[0]
 
     def __getitem__(self, name):
         kind = name.partition("-")[0]
